@@ -1,0 +1,37 @@
+//! The one clock that leases trust.
+
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// A reading of `CLOCK_BOOTTIME`. Unlike `Instant`, it runs on through a suspend.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment {
+    pub nanos: u64,
+}
+
+impl Moment {
+    pub fn now() -> Self {
+        let time = clock_gettime(ClockId::Boottime);
+        Self::default() + Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        let span = u64::try_from(span.as_nanos()).unwrap_or(u64::MAX);
+        Self { nanos: self.nanos.saturating_add(span) }
+    }
+}
+
+/// Zero where `earlier` is in fact later.
+impl Sub for Moment {
+    type Output = Duration;
+
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.nanos.saturating_sub(earlier.nanos))
+    }
+}

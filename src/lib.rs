@@ -1,0 +1,19 @@
+//! Picket holds leases for an application and fences its writes. ARCHITECTURE.md is the map.
+
+pub mod cli;
+
+pub mod clock;
+
+pub mod config;
+
+pub mod fence;
+
+pub mod metrics;
+
+pub mod ownership;
+
+pub mod store;
+
+pub mod random;
+
+pub mod tls;

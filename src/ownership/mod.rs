@@ -1,0 +1,7 @@
+//! Who holds which shard: the lease protocol, its driver, and what the data path sees of them.
+
+mod table;
+mod tenure;
+
+pub use table::{Event, Lease, Ownership, Peer, Placement, Session, Stance};
+pub use tenure::{Deadline, Reason, Tenure, Work};

@@ -1,0 +1,89 @@
+//! What picket needs of a lease store: reads, compare-and-swap, and a hint of changes.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::mpsc;
+
+use crate::config::StoreConfig;
+
+/// The store's own number for a write. Every write of a record has a higher one than all earlier
+/// writes of that name, even where the record was deleted in between.
+pub type Version = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    /// Named for the session's id.
+    Session,
+    /// Named `LEASE.SHARD`.
+    Shard,
+    /// A lease's shape, named for the lease.
+    Shape,
+    /// Named for the resource that the gate serves.
+    Gate,
+}
+
+/// A record's name within its service.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name {
+    pub kind: Kind,
+    pub id: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub name: Name,
+    pub version: Version,
+    /// A JSON object. Where it has `member` and `ttl_ms`, a store may show them to people too.
+    pub value: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Swap {
+    Done(Version),
+    /// The record was not at the expected version, and this call changed nothing.
+    Conflict,
+}
+
+/// A hint from a watch. Hints may be lost, late or repeated: polling alone must be correct.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Written(Record),
+    Removed(Name),
+    /// Something may have changed: read again.
+    Unknown,
+}
+
+/// The call may or may not have taken effect, and may still. The text names the cause and the
+/// way out, and holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(pub String);
+
+/// One service's records. Reads are linearizable, no call is repeated behind the caller's back,
+/// every call ends in bounded time, and a call's future may be dropped at any point.
+#[async_trait]
+pub trait Store: Send + Sync {
+    async fn get(&self, name: &Name) -> Result<Option<Record>, StoreError>;
+
+    async fn list(&self, kind: Kind) -> Result<Vec<Record>, StoreError>;
+
+    /// Writes `value` if the record is at `expected`, or is absent where that is `None`.
+    async fn swap(
+        &self,
+        name: &Name,
+        expected: Option<Version>,
+        value: &str,
+    ) -> Result<Swap, StoreError>;
+
+    /// Whether this call removed the record, which it does only at `expected`.
+    async fn delete(&self, name: &Name, expected: Version) -> Result<bool, StoreError>;
+
+    /// Sends hints until `changes` is closed, and reconnects by itself.
+    async fn watch(&self, changes: mpsc::Sender<Change>);
+}
+
+/// Does not wait for the store, which may be down. Call it on the runtime that will use the store.
+pub fn open(config: &StoreConfig, service: &str) -> anyhow::Result<Arc<dyn Store>> {
+    anyhow::bail!("no back end for {service} at {:?}", config.url)
+}
