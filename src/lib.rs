@@ -12,6 +12,8 @@ pub mod metrics;
 
 pub mod ownership;
 
+pub mod sql;
+
 pub mod store;
 
 pub mod random;

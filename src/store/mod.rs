@@ -1,11 +1,17 @@
 //! What picket needs of a lease store: reads, compare-and-swap, and a hint of changes.
 
+mod sqlite;
+
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 
-use crate::config::StoreConfig;
+use crate::config::{StoreConfig, StoreUrl};
+
+/// The longest that any call takes.
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The store's own number for a write. Every write of a record has a higher one than all earlier
 /// writes of that name, even where the record was deleted in between.
@@ -23,11 +29,33 @@ pub enum Kind {
     Gate,
 }
 
+impl Kind {
+    pub const ALL: [Self; 4] = [Self::Session, Self::Shard, Self::Shape, Self::Gate];
+
+    /// How stores spell it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Session => "session",
+            Self::Shard => "shard",
+            Self::Shape => "shape",
+            Self::Gate => "gate",
+        }
+    }
+}
+
 /// A record's name within its service.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name {
     pub kind: Kind,
     pub id: String,
+}
+
+impl Name {
+    /// `None` for a kind that only a later release knows.
+    fn parse(kind: &str, id: &str) -> Option<Self> {
+        let kind = Kind::ALL.into_iter().find(|known| known.as_str() == kind)?;
+        Some(Self { kind, id: id.to_owned() })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,11 +107,51 @@ pub trait Store: Send + Sync {
     /// Whether this call removed the record, which it does only at `expected`.
     async fn delete(&self, name: &Name, expected: Version) -> Result<bool, StoreError>;
 
-    /// Sends hints until `changes` is closed, and reconnects by itself.
+    /// Sends hints until `changes` is closed, and reconnects by itself. Each time that it starts
+    /// to follow the store it sends [`Change::Unknown`].
     async fn watch(&self, changes: mpsc::Sender<Change>);
 }
 
 /// Does not wait for the store, which may be down. Call it on the runtime that will use the store.
 pub fn open(config: &StoreConfig, service: &str) -> anyhow::Result<Arc<dyn Store>> {
-    anyhow::bail!("no back end for {service} at {:?}", config.url)
+    match &config.url {
+        StoreUrl::Sqlite(path) => Ok(Arc::new(sqlite::Sqlite::new(path, service))),
+        url => anyhow::bail!("no back end for {service} at {url:?}"),
+    }
+}
+
+/// Ends `call` after [`CALL_TIMEOUT`], and says in its error which store it went to.
+async fn bounded<T>(
+    store: &str,
+    call: impl Future<Output = anyhow::Result<T>>,
+) -> Result<T, StoreError> {
+    match tokio::time::timeout(CALL_TIMEOUT, call).await {
+        Ok(result) => result.map_err(|error| StoreError(format!("{store}: {error:#}"))),
+        Err(_) => Err(StoreError(format!("{store}: no answer within {CALL_TIMEOUT:?}"))),
+    }
+}
+
+/// Runs `follow` again whenever it ends, after a pause with jitter, until `changes` is closed.
+async fn keep_following<F: Future<Output = anyhow::Result<()>>>(
+    changes: &mpsc::Sender<Change>,
+    follow: impl Fn() -> F,
+) {
+    const SHORTEST: Duration = Duration::from_millis(50);
+    const LONGEST: Duration = Duration::from_secs(2);
+    let again_and_again = async {
+        let mut pause = SHORTEST;
+        loop {
+            let started = tokio::time::Instant::now();
+            if let Err(error) = follow().await {
+                tracing::debug!("the store's watch ended: {error:#}");
+            }
+            pause =
+                if started.elapsed() > CALL_TIMEOUT { SHORTEST } else { LONGEST.min(pause * 2) };
+            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        }
+    };
+    tokio::select! {
+        () = changes.closed() => {}
+        () = again_and_again => {}
+    }
 }
