@@ -145,15 +145,26 @@ impl Tenure {
         self.closed.get().is_some()
     }
 
+    pub fn close_reason(&self) -> Option<Reason> {
+        self.closed.get().copied()
+    }
+
+    /// Unlike [`Self::check`], it does not look at the deadline.
+    pub fn end_reason(&self) -> Option<Reason> {
+        self.ended.get().copied()
+    }
+
+    /// Whether the tenure is closed and has no live work, or has ended.
+    pub fn is_drained(&self) -> bool {
+        self.ended.get().is_some() || self.is_closed() && self.live_work.load(SeqCst) == 0
+    }
+
     pub async fn closed(&self) -> Reason {
         until(&self.on_close_or_idle, || self.closed.get().copied()).await
     }
 
-    /// Resolves once the tenure is closed and has no live work, or has ended.
     pub async fn drained(&self) {
-        let done =
-            || self.ended.get().is_some() || self.is_closed() && self.live_work.load(SeqCst) == 0;
-        until(&self.on_close_or_idle, || done().then_some(())).await;
+        until(&self.on_close_or_idle, || self.is_drained().then_some(())).await;
     }
 
     pub async fn ended(&self) -> Reason {

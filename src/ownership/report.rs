@@ -1,0 +1,152 @@
+//! Carries the protocol's news to the data path, the metrics and the log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::protocol::Output;
+use super::{Event, Ownership, Placement, Reason, Tenure};
+use crate::clock::Moment;
+use crate::metrics;
+
+/// Gains and losses beyond this many in a [`BURST`] are logged as counts.
+const LINES_IN_A_BURST: u32 = 128;
+const BURST: Duration = Duration::from_secs(2);
+
+pub struct Reporter {
+    ownership: Arc<Ownership>,
+    burst_ends: Moment,
+    lines: u32,
+    /// By lease, and by the reason for a loss.
+    unlogged: BTreeMap<(usize, Option<&'static str>), u32>,
+}
+
+impl Reporter {
+    /// Makes every series exist from the start.
+    pub fn new(ownership: Arc<Ownership>) -> Self {
+        for lease in &ownership.leases {
+            let name = lease.config.name.as_str();
+            metrics::SHARDS.with_label_values(&[name]).set(lease.config.shards.into());
+            metrics::SHARDS_HELD.with_label_values(&[name]);
+            metrics::GRANTS.with_label_values(&[name]);
+            metrics::HANDOFF_SECONDS.with_label_values(&[name]);
+            for reason in Reason::ALL {
+                metrics::REVOCATIONS.with_label_values(&[name, reason.as_str()]);
+            }
+        }
+        metrics::SESSION_TIME_LEFT.set(0.0);
+        std::sync::LazyLock::force(&metrics::RENEWAL_SECONDS);
+        std::sync::LazyLock::force(&metrics::RENEWAL_FAILURES);
+        Self { ownership, burst_ends: Moment::default(), lines: 0, unlogged: BTreeMap::new() }
+    }
+
+    pub fn report(&mut self, news: Output) {
+        let ownership = &self.ownership;
+        match news {
+            Output::Placed { lease, shard, placement } => self.place(lease, shard, placement),
+            Output::Gained { lease, tenure } => {
+                let name = [&ownership.leases[lease].config.name];
+                metrics::GRANTS.with_label_values(&name).inc();
+                metrics::SHARDS_HELD.with_label_values(&name).inc();
+                self.place(lease, tenure.shard, Placement::Local(tenure.clone()));
+                self.announce(lease, &tenure, None);
+            }
+            Output::Lost { lease, tenure, reason, drain } => {
+                let name = ownership.leases[lease].config.name.as_str();
+                metrics::REVOCATIONS.with_label_values(&[name, reason.as_str()]).inc();
+                metrics::SHARDS_HELD.with_label_values(&[name]).dec();
+                if let Some(drain) = drain {
+                    metrics::HANDOFF_SECONDS
+                        .with_label_values(&[name])
+                        .observe(drain.as_secs_f64());
+                }
+                self.place(lease, tenure.shard, Placement::Vacant);
+                self.announce(lease, &tenure, Some(reason));
+            }
+            Output::Renewed { session, took } => {
+                metrics::RENEWAL_SECONDS.observe(took.as_secs_f64());
+                let id = session.id.clone();
+                if ownership.session.send_replace(Some(session)).is_none() {
+                    tracing::info!(session = %id, "opened a session");
+                }
+            }
+            Output::RenewalFailed => metrics::RENEWAL_FAILURES.inc(),
+            Output::SessionEnded(reason) => {
+                ownership.session.send_replace(None);
+                if reason != Reason::Shutdown {
+                    tracing::warn!(reason = %reason.as_str(), "the session has ended");
+                }
+            }
+            Output::Members(members) => _ = ownership.members.send_replace(members),
+            Output::Problem(problem) => {
+                match &problem {
+                    Some(problem) => tracing::warn!("{problem}"),
+                    None => tracing::info!("the store is working again"),
+                }
+                *ownership.store_problem.lock() = problem;
+            }
+            Output::Call(_) | Output::Fatal(_) | Output::Stopped => {}
+        }
+    }
+
+    /// Wakes the shard's waiters only for a real change.
+    fn place(&self, lease: usize, shard: u32, new: Placement) {
+        self.ownership.leases[lease].shards[shard as usize].send_if_modified(|old| {
+            let same = match (&*old, &new) {
+                (Placement::Vacant, Placement::Vacant) => true,
+                (Placement::Remote { fence: old, .. }, Placement::Remote { fence, .. }) => {
+                    old == fence
+                }
+                _ => false,
+            };
+            *old = new;
+            !same
+        });
+    }
+
+    fn announce(&mut self, lease: usize, tenure: &Tenure, lost: Option<Reason>) {
+        let (shard, fence) = (tenure.shard, tenure.fence);
+        self.ownership.announce(Event { at: SystemTime::now(), lease, shard, fence, lost });
+        let now = Moment::now();
+        if now >= self.burst_ends {
+            (self.burst_ends, self.lines) = (now + BURST, 0);
+        }
+        self.lines += 1;
+        let reason = lost.map(Reason::as_str);
+        if self.lines > LINES_IN_A_BURST {
+            *self.unlogged.entry((lease, reason)).or_default() += 1;
+            return;
+        }
+        let lease = &self.ownership.leases[lease].config.name;
+        match reason {
+            None => tracing::info!(%lease, shard, %fence, "gained a shard"),
+            Some(reason) => tracing::info!(%lease, shard, %fence, %reason, "lost a shard"),
+        }
+    }
+
+    /// Does what time alone calls for, and says when it needs to be called again.
+    pub fn flush(&mut self, now: Moment) -> Option<Moment> {
+        let deadline = self.ownership.session.borrow().as_ref().map(|it| it.deadline.get());
+        metrics::SESSION_TIME_LEFT.set((deadline.unwrap_or(now) - now).as_secs_f64());
+        if now >= self.burst_ends {
+            self.log_counts();
+        }
+        (!self.unlogged.is_empty()).then_some(self.burst_ends)
+    }
+
+    fn log_counts(&mut self) {
+        for ((lease, reason), shards) in std::mem::take(&mut self.unlogged) {
+            let lease = &self.ownership.leases[lease].config.name;
+            match reason {
+                None => tracing::info!(%lease, shards, "gained more shards"),
+                Some(reason) => tracing::info!(%lease, shards, %reason, "lost more shards"),
+            }
+        }
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        self.log_counts();
+    }
+}
