@@ -1,0 +1,138 @@
+//! The one body type of requests and answers.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Bytes, BytesMut};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue};
+use http_body::{Body as _, Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::sync::mpsc;
+
+use super::{Code, Refusal, Response, headers};
+
+pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Bytes that are at hand, followed by what is still to come.
+#[derive(Default)]
+pub struct Body {
+    ready: Bytes,
+    rest: Rest,
+}
+
+#[derive(Default)]
+enum Rest {
+    #[default]
+    Nothing,
+    Trailers(Box<HeaderMap>),
+    Request(Incoming),
+    Fed(mpsc::Receiver<Option<Frame<Bytes>>>),
+}
+
+/// Feeds a body. The body ends in an error unless it is sent `None`, so a cut never looks complete.
+pub type Feed = mpsc::Sender<Option<Frame<Bytes>>>;
+
+impl Body {
+    pub fn whole(data: Bytes, trailers: Option<HeaderMap>) -> Self {
+        Self { ready: data, rest: trailers.map_or(Rest::Nothing, |map| Rest::Trailers(Box::new(map))) }
+    }
+
+    pub fn fed(first: Bytes) -> (Feed, Self) {
+        let (feed, frames) = mpsc::channel(1);
+        (feed, Self { ready: first, rest: Rest::Fed(frames) })
+    }
+
+    /// Reads the whole body into memory. It can still be sent on afterwards, trailers and all.
+    pub async fn buffer(&mut self, limit: usize) -> Result<Bytes, Refusal> {
+        let too_large = || {
+            Code::TooLarge.because(format!(
+                "picket must read this body whole, and it is over the limit of {limit} bytes. Nothing ran. \
+                 Send less, or take the key from the path, the query or a header."
+            ))
+        };
+        if self.size_hint().lower() > limit as u64 {
+            return Err(too_large());
+        }
+        let (mut data, mut trailers) = (BytesMut::new(), None);
+        while let Some(frame) = self.frame().await {
+            let frame = frame.map_err(|error| Code::BadRequest.because(format!("The body broke off: {error}. Nothing ran.")))?;
+            match frame.into_data() {
+                Ok(chunk) if data.len() + chunk.len() > limit => return Err(too_large()),
+                Ok(chunk) => data.extend_from_slice(&chunk),
+                Err(frame) => trailers = frame.into_trailers().ok(),
+            }
+        }
+        *self = Self::whole(data.freeze(), trailers);
+        Ok(self.ready.clone())
+    }
+}
+
+impl From<Bytes> for Body {
+    fn from(data: Bytes) -> Self {
+        Self::whole(data, None)
+    }
+}
+
+impl From<String> for Body {
+    fn from(text: String) -> Self {
+        Bytes::from(text).into()
+    }
+}
+
+impl From<Incoming> for Body {
+    fn from(incoming: Incoming) -> Self {
+        Self { ready: Bytes::new(), rest: Rest::Request(incoming) }
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        if !self.ready.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.ready)))));
+        }
+        let next = match &mut self.rest {
+            Rest::Nothing => None,
+            Rest::Trailers(trailers) => Some(Frame::trailers(std::mem::take(trailers))),
+            Rest::Request(incoming) => {
+                let mut frame = ready!(Pin::new(incoming).poll_frame(cx)).transpose()?;
+                if let Some(trailers) = frame.as_mut().and_then(Frame::trailers_mut) {
+                    headers::remove_stamps(trailers);
+                }
+                frame
+            }
+            Rest::Fed(frames) => ready!(frames.poll_recv(cx)).ok_or("the stream was cut")?,
+        };
+        if next.as_ref().is_none_or(Frame::is_trailers) {
+            self.rest = Rest::Nothing;
+        }
+        Poll::Ready(next.map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.ready.is_empty()
+            && match &self.rest {
+                Rest::Nothing => true,
+                Rest::Request(incoming) => incoming.is_end_stream(),
+                Rest::Trailers(_) | Rest::Fed(_) => false,
+            }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.rest {
+            Rest::Nothing => SizeHint::with_exact(self.ready.len() as u64),
+            Rest::Request(incoming) => incoming.size_hint(),
+            Rest::Trailers(_) | Rest::Fed(_) => SizeHint::new(),
+        }
+    }
+}
+
+pub fn json(value: &serde_json::Value) -> Response {
+    let mut response = Response::new(format!("{value}\n").into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}

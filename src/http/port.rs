@@ -1,0 +1,167 @@
+//! Listening, and handing each connection to a worker.
+
+use std::io::{self, ErrorKind, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use rustix::net::{SocketFlags, acceptfrom_with};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustls::pki_types::CertificateDer;
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+
+use super::{Code, Workers};
+use crate::metrics;
+
+const MAX_CONNECTIONS: u64 = 65_536;
+/// Kept back for the store, so that a flood of connections costs no lease.
+const SPARE_FILES: u64 = 64;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+pub(super) const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
+
+static NEXT_CLIENT: AtomicU64 = AtomicU64::new(0);
+
+/// The other end of an accepted connection.
+#[derive(Clone, Debug)]
+pub struct Client {
+    /// Later connections have higher ids.
+    pub id: u64,
+    pub address: SocketAddr,
+    /// Verified against `listen.tls.ca_file`.
+    pub certificate: Option<CertificateDer<'static>>,
+}
+
+impl Client {
+    /// An id above those of all connections so far, and below those of all to come.
+    pub fn new_id() -> u64 {
+        NEXT_CLIENT.fetch_add(1, Relaxed)
+    }
+}
+
+pub struct Port {
+    pub address: SocketAddr,
+    sockets: Vec<Socket>,
+}
+
+/// The port is closed when this is dropped.
+pub struct Accepting(#[expect(dead_code, reason = "held for its drop")] JoinSet<()>);
+
+impl Port {
+    /// `setting` names where the address came from. The two usual IPv4 addresses bring their IPv6
+    /// twins, where the host has them, so that neither family is left out.
+    pub fn bind(address: SocketAddr, setting: &str) -> anyhow::Result<Self> {
+        let explain = |address, error: io::Error| match error.kind() {
+            ErrorKind::AddrInUse => anyhow!(
+                "cannot listen on {address}: the port is in use, perhaps by another picket. Stop that, or choose another port with {setting}"
+            ),
+            _ => anyhow!("cannot listen on {address}: {error}. Choose another address with {setting}"),
+        };
+        let socket = listen(address, false).map_err(|error| explain(address, error))?;
+        let any_port = address.port() == 0;
+        let address = socket.local_addr()?.as_socket().unwrap_or(address);
+        let mut sockets = vec![socket];
+        let twin = match address.ip() {
+            IpAddr::V4(Ipv4Addr::LOCALHOST) => Some(Ipv6Addr::LOCALHOST),
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Some(Ipv6Addr::UNSPECIFIED),
+            _ => None,
+        };
+        if let Some(twin) = twin.filter(|_| !any_port).map(|ip| SocketAddr::from((ip, address.port()))) {
+            match listen(twin, true) {
+                Ok(socket) => sockets.push(socket),
+                Err(error) if error.kind() == ErrorKind::AddrInUse => return Err(explain(twin, error)),
+                Err(error) => tracing::debug!("not listening on {twin}: {error}"),
+            }
+        }
+        Ok(Self { address, sockets })
+    }
+
+    pub fn accept<F>(self, workers: &Workers, serve: impl Fn(TcpStream, Client) -> F + Send + Sync + 'static) -> Accepting
+    where
+        F: Future<Output = ()> + Send,
+    {
+        let serve = Arc::new(serve);
+        let mut tasks = JoinSet::new();
+        for socket in self.sockets {
+            tasks.spawn_on(accept_forever(socket, workers.clone(), serve.clone()), workers.pick(0));
+        }
+        Accepting(tasks)
+    }
+}
+
+fn listen(address: SocketAddr, is_twin: bool) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    if is_twin {
+        socket.set_only_v6(true)?;
+    }
+    socket.set_reuse_address(true)?;
+    // Accepted sockets inherit these, which saves system calls on each.
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&KEEPALIVE)?;
+    socket.bind(&address.into())?;
+    socket.listen(4096)?;
+    Ok(socket)
+}
+
+async fn accept_forever<F, S>(socket: Socket, workers: Workers, serve: Arc<S>)
+where
+    S: Fn(TcpStream, Client) -> F + Send + Sync + 'static,
+    F: Future<Output = ()> + Send,
+{
+    let socket = AsyncFd::with_interest(socket, Interest::READABLE).expect("a new socket can be polled");
+    let limit = connection_limit();
+    for turn in 0.. {
+        let accept = |socket: &Socket| Ok(acceptfrom_with(socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?);
+        let (stream, address) = match socket.async_io(Interest::READABLE, accept).await {
+            Ok((stream, address)) => (stream.into(), address.map(SocketAddr::try_from)),
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        let Some(Ok(address)) = address else { continue };
+        let Some(counted) = workers.count_connection(limit) else {
+            shed(stream, limit);
+            continue;
+        };
+        let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+        let client = Client { id: Client::new_id(), address, certificate: None };
+        let serve = serve.clone();
+        workers.pick(turn).spawn(async move {
+            let _counted = counted;
+            if let Ok(stream) = TcpStream::from_std(stream) {
+                serve(stream, client).await;
+            }
+        });
+    }
+}
+
+/// Each connection may need a second file for its upstream.
+fn connection_limit() -> usize {
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (files.saturating_sub(SPARE_FILES) / 2).clamp(1, MAX_CONNECTIONS) as usize
+}
+
+fn shed(mut stream: std::net::TcpStream, limit: usize) {
+    let code = Code::Overloaded.as_str();
+    metrics::REFUSED.with_label_values(&[code]).inc();
+    let detail = format!("picket is at its limit of {limit} connections. Nothing ran. Retry, or raise its limit on open files.");
+    let body = serde_json::json!({ "status": 503, "code": code, "detail": detail }).to_string();
+    let head = "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/problem+json\r\nRetry-After: 1\r\nConnection: close";
+    // The client may be gone already, and then nothing is owed to it.
+    let _ = stream.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes());
+}
+
+/// Soft limits are often 1,024, for the sake of programs that call `select`.
+pub fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+}

@@ -1,0 +1,172 @@
+//! A connection's bytes, whether they come over TCP, TLS or a tunnel.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::time::timeout;
+
+/// How long a peer that has been told goodbye may go on sending.
+const LINGER: Duration = Duration::from_secs(2);
+
+trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+pub struct Stream {
+    io: Box<dyn Io>,
+    /// Read already, and given to the next reader first.
+    pub(super) unread: Bytes,
+    pub(super) progress: Option<Arc<Progress>>,
+}
+
+/// What a client's first bytes say that it speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Greeting {
+    Http1,
+    Http2,
+    Tls,
+    Other,
+}
+
+/// How much of the current request the kernel has taken. hyper's own buffer does not count.
+#[derive(Default)]
+pub(super) struct Progress(AtomicU8);
+
+impl Progress {
+    const WROTE: u8 = 1;
+    const BODY_ENDED: u8 = 2;
+    const FLUSHED: u8 = 4;
+
+    pub fn reset(&self) {
+        self.0.store(0, Relaxed);
+    }
+
+    pub fn end_body(&self) {
+        self.set(Self::BODY_ENDED);
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has(Self::WROTE)
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.has(Self::FLUSHED)
+    }
+
+    /// One task drives a connection, so a load and a store cannot lose a bit.
+    fn set(&self, bit: u8) {
+        self.0.store(self.0.load(Relaxed) | bit, Relaxed);
+    }
+
+    fn has(&self, bits: u8) -> bool {
+        self.0.load(Relaxed) & bits == bits
+    }
+}
+
+impl Stream {
+    pub fn new(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
+        Self { io: Box::new(io), unread: Bytes::new(), progress: None }
+    }
+
+    /// Looks at the first bytes without using them up. Safe to cancel, and to repeat.
+    pub async fn greeting(&mut self) -> io::Result<Greeting> {
+        loop {
+            if let Some(greeting) = Greeting::of(&self.unread) {
+                return Ok(greeting);
+            }
+            let mut buffer = BytesMut::with_capacity(self.unread.len() + 1024);
+            buffer.extend_from_slice(&self.unread);
+            if self.io.read_buf(&mut buffer).await? == 0 {
+                return Ok(Greeting::Other);
+            }
+            self.unread = buffer.freeze();
+        }
+    }
+
+    /// Closes without a reset, which could destroy what the peer has not read yet.
+    pub async fn linger(mut self) {
+        let drain = async {
+            self.shutdown().await?;
+            tokio::io::copy(&mut self, &mut tokio::io::sink()).await
+        };
+        // However it ends, the connection is finished.
+        let _ = timeout(LINGER, drain).await;
+    }
+
+    /// Tells the server that no more is coming, and waits until it shows that it has noticed.
+    pub(super) async fn abandon(mut self) {
+        if self.shutdown().await.is_ok() && self.read_u8().await.is_ok() {
+            self.linger().await;
+        }
+    }
+
+    fn note_write(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        if let (Poll::Ready(Ok(1..)), Some(progress)) = (&written, &self.progress) {
+            progress.set(Progress::WROTE);
+        }
+        written
+    }
+}
+
+impl Greeting {
+    /// `None` while the bytes could still be any of several.
+    fn of(bytes: &[u8]) -> Option<Self> {
+        let method = bytes.iter().take_while(|byte| byte.is_ascii_uppercase() || b"-_".contains(byte)).count();
+        Some(match bytes.split_at(method) {
+            ([], [0x16, ..]) => Self::Tls,
+            (b"PRI", [b' ', ..]) => Self::Http2,
+            (_, [] | [b' ']) if method < 32 => return None,
+            (b"CONNECT", [b' ', ..]) | ([_, ..], [b' ', b'/' | b'*' | b'h', ..]) => Self::Http1,
+            _ => Self::Other,
+        })
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if self.unread.is_empty() {
+            return Pin::new(&mut self.io).poll_read(cx, buffer);
+        }
+        let mut unread = std::mem::take(&mut self.unread);
+        let taken = unread.len().min(buffer.remaining());
+        buffer.put_slice(&unread[..taken]);
+        if taken < unread.len() {
+            unread.advance(taken);
+            self.unread = unread;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.io).poll_write(cx, data);
+        self.note_write(written)
+    }
+
+    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.io).poll_write_vectored(cx, data);
+        self.note_write(written)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.io).poll_flush(cx))?;
+        if let Some(progress) = self.progress.as_ref().filter(|it| it.has(Progress::WROTE | Progress::BODY_ENDED)) {
+            progress.set(Progress::FLUSHED);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}
