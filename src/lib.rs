@@ -8,11 +8,15 @@ pub mod config;
 
 pub mod fence;
 
+pub mod http;
+
 pub mod metrics;
 
 pub mod ownership;
 
 pub mod sql;
+
+pub mod request;
 
 pub mod store;
 

@@ -43,7 +43,13 @@ impl<P: Pass> Exchange<P> {
         };
         let (feed, body) = Body::fed(first);
         let endless = headers::has_type(&head.headers, "text/event-stream");
-        let relay = Relay { exchange: self, feed: Some(feed), next, endless, accepted: head.status.is_success() };
+        let relay = Relay {
+            exchange: self,
+            feed: Some(feed),
+            next,
+            endless,
+            accepted: head.status.is_success(),
+        };
         tokio::spawn(relay.run());
         body
     }
@@ -98,7 +104,8 @@ impl<P: Pass> Relay<P> {
             }
             Err(Failure::Withdrawn) if is_write && whole => {
                 drop(feed);
-                abandon(exchange.link, exchange.pass, (!self.endless).then_some(Outcome::Unknown)).await;
+                abandon(exchange.link, exchange.pass, (!self.endless).then_some(Outcome::Unknown))
+                    .await;
             }
             Err(_) => exchange.break_off(),
         }

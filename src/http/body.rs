@@ -36,7 +36,10 @@ pub type Feed = mpsc::Sender<Option<Frame<Bytes>>>;
 
 impl Body {
     pub fn whole(data: Bytes, trailers: Option<HeaderMap>) -> Self {
-        Self { ready: data, rest: trailers.map_or(Rest::Nothing, |map| Rest::Trailers(Box::new(map))) }
+        Self {
+            ready: data,
+            rest: trailers.map_or(Rest::Nothing, |map| Rest::Trailers(Box::new(map))),
+        }
     }
 
     pub fn fed(first: Bytes) -> (Feed, Self) {
@@ -57,7 +60,9 @@ impl Body {
         }
         let (mut data, mut trailers) = (BytesMut::new(), None);
         while let Some(frame) = self.frame().await {
-            let frame = frame.map_err(|error| Code::BadRequest.because(format!("The body broke off: {error}. Nothing ran.")))?;
+            let frame = frame.map_err(|error| {
+                Code::BadRequest.because(format!("The body broke off: {error}. Nothing ran."))
+            })?;
             match frame.into_data() {
                 Ok(chunk) if data.len() + chunk.len() > limit => return Err(too_large()),
                 Ok(chunk) => data.extend_from_slice(&chunk),
@@ -91,7 +96,10 @@ impl http_body::Body for Body {
     type Data = Bytes;
     type Error = BodyError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         if !self.ready.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.ready)))));
         }

@@ -14,7 +14,11 @@ use super::link::{Link, Sent};
 use super::{Body, BodyError, Code, Outcome, Pass, Refusal, Request, Response, headers, tunnel};
 
 /// Sends a request under a pass, and settles the pass even if this future is dropped.
-pub async fn send(mut link: Link, mut request: Request, pass: impl Pass) -> Result<Response, Refusal> {
+pub async fn send(
+    mut link: Link,
+    mut request: Request,
+    pass: impl Pass,
+) -> Result<Response, Refusal> {
     // Connecting may have taken a while.
     pass.check()?;
     let upgrade = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
@@ -39,7 +43,8 @@ pub async fn send(mut link: Link, mut request: Request, pass: impl Pass) -> Resu
     let Exchange { link, pass, .. } = exchange;
     let (Some(upgrade), Some(server)) = (upgrade, link.into_stream()) else {
         pass.settle(Outcome::Unknown);
-        return Err(Code::OutcomeUnknown.because("The server switched protocols unasked. The request may have been applied."));
+        return Err(Code::OutcomeUnknown
+            .because("The server switched protocols unasked. The request may have been applied."));
     };
     tokio::spawn(tunnel::after_upgrade(upgrade, server, pass));
     Ok(Response::from_parts(head, Body::default()))
@@ -48,7 +53,9 @@ pub async fn send(mut link: Link, mut request: Request, pass: impl Pass) -> Resu
 /// A proxy further on gives these when it has lost touch with a server that may still be working.
 fn casts_doubt(head: &Parts) -> bool {
     match head.status {
-        StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => !Code::Unreachable.is_in(&head.headers),
+        StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => {
+            !Code::Unreachable.is_in(&head.headers)
+        }
         StatusCode::OK => Code::OutcomeUnknown.is_in(&head.headers),
         _ => false,
     }
@@ -67,7 +74,10 @@ pub(super) enum Failure {
 }
 
 /// Polls the link for as long as the pass holds, and asks the pass before each poll.
-pub(super) async fn guarded<T>(pass: &impl Pass, mut poll: impl FnMut(&mut Context<'_>) -> Poll<Result<T, BodyError>>) -> Result<T, Failure> {
+pub(super) async fn guarded<T>(
+    pass: &impl Pass,
+    mut poll: impl FnMut(&mut Context<'_>) -> Poll<Result<T, BodyError>>,
+) -> Result<T, Failure> {
     let mut withdrawn = pin!(pass.withdrawn());
     poll_fn(|cx| {
         pass.check().map_err(|_| Failure::Withdrawn)?;
@@ -84,7 +94,9 @@ impl<P: Pass> Exchange<P> {
         let head = guarded(&self.pass, |cx| self.link.poll_head(cx)).await;
         match (&head, self.link.sent(), self.pass.patience()) {
             // There is nothing left to block, and the answer is the honest thing to give.
-            (Err(Failure::Withdrawn), Sent::Whole, Some(patience)) => Box::pin(self.late_head(patience)).await,
+            (Err(Failure::Withdrawn), Sent::Whole, Some(patience)) => {
+                Box::pin(self.late_head(patience)).await
+            }
             _ => head,
         }
     }
@@ -96,10 +108,16 @@ impl<P: Pass> Exchange<P> {
 
     fn fail(self, failure: Failure) -> Refusal {
         let cause = match (&failure, self.pass.check()) {
-            (Failure::Withdrawn, Err(refusal)) if self.link.sent() == Sent::Nothing => return refusal,
-            (Failure::Withdrawn, Err(refusal)) => format!("its leave to run ended ({})", refusal.code.as_str()),
+            (Failure::Withdrawn, Err(refusal)) if self.link.sent() == Sent::Nothing => {
+                return refusal;
+            }
+            (Failure::Withdrawn, Err(refusal)) => {
+                format!("its leave to run ended ({})", refusal.code.as_str())
+            }
             (Failure::Withdrawn, Ok(())) => "its leave to run ended".into(),
-            (Failure::Broken(error), _) => error.source().map_or(error.to_string(), |cause| format!("{error}: {cause}")),
+            (Failure::Broken(error), _) => {
+                error.source().map_or(error.to_string(), |cause| format!("{error}: {cause}"))
+            }
         };
         let refusal = match self.link.sent() {
             Sent::Nothing => Code::Unreachable.because(format!("The request was not sent: {cause}. It is safe to retry.")),

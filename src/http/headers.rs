@@ -75,12 +75,18 @@ pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
                 named.extend(HeaderName::from_bytes(token));
             }
         }
-        for name in named.iter().filter(|name| !matches!(name.as_str(), "te" | "transfer-encoding" | "content-length")) {
+        for name in named
+            .iter()
+            .filter(|name| !matches!(name.as_str(), "te" | "transfer-encoding" | "content-length"))
+        {
             headers.remove(name);
         }
     }
     remove_where(headers, |name| {
-        matches!(name, "connection" | "keep-alive" | "proxy-connection" | "proxy-authorization" | "upgrade")
+        matches!(
+            name,
+            "connection" | "keep-alive" | "proxy-connection" | "proxy-authorization" | "upgrade"
+        )
     });
     if let Some(protocol) = upgrade {
         headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
@@ -91,8 +97,11 @@ pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
 /// Such an offer is declined, as any server may: its tunnel would carry requests that picket
 /// cannot see.
 fn upgrades_to_http(headers: &HeaderMap) -> bool {
-    let starts = |token: &[u8], with: &str| token.get(..with.len()).is_some_and(|start| start.eq_ignore_ascii_case(with.as_bytes()));
-    list(headers, UPGRADE).any(|token| ["h2", "http/", "tls/"].iter().any(|name| starts(token, name)))
+    let starts = |token: &[u8], with: &str| {
+        token.get(..with.len()).is_some_and(|start| start.eq_ignore_ascii_case(with.as_bytes()))
+    };
+    list(headers, UPGRADE)
+        .any(|token| ["h2", "http/", "tls/"].iter().any(|name| starts(token, name)))
 }
 
 /// Whether a CGI-style server, which reads `_` as `-`, takes two lower-case names for one.
@@ -112,7 +121,10 @@ pub(crate) fn has_type(headers: &HeaderMap, prefix: &str) -> bool {
 /// The members of a comma-separated header, over all of its lines.
 fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     let lines = headers.get_all(name).into_iter();
-    lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii).filter(|member| !member.is_empty())
+    lines
+        .flat_map(|line| line.as_bytes().split(|byte| *byte == b','))
+        .map(<[u8]>::trim_ascii)
+        .filter(|member| !member.is_empty())
 }
 
 pub(crate) fn remove_where(headers: &mut HeaderMap, mut unwanted: impl FnMut(&str) -> bool) {
@@ -146,7 +158,13 @@ mod tests {
 
     #[test]
     fn headers_named_on_any_connection_line_are_removed() {
-        let mut headers = map(&[("connection", "close"), ("connection", "X-A, x-b"), ("x-a", "1"), ("x-b", "2"), ("x-c", "3")]);
+        let mut headers = map(&[
+            ("connection", "close"),
+            ("connection", "X-A, x-b"),
+            ("x-a", "1"),
+            ("x-b", "2"),
+            ("x-c", "3"),
+        ]);
         remove_hop_by_hop(&mut headers);
         assert_eq!(headers, map(&[("x-c", "3")]));
     }
@@ -157,7 +175,11 @@ mod tests {
         let mut headers = websocket.clone();
         remove_hop_by_hop(&mut headers);
         assert_eq!(headers, websocket);
-        let mut headers = map(&[("connection", "Upgrade, HTTP2-Settings"), ("upgrade", "h2c"), ("http2-settings", "AA")]);
+        let mut headers = map(&[
+            ("connection", "Upgrade, HTTP2-Settings"),
+            ("upgrade", "h2c"),
+            ("http2-settings", "AA"),
+        ]);
         remove_hop_by_hop(&mut headers);
         assert_eq!(headers, HeaderMap::new());
     }

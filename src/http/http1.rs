@@ -56,7 +56,15 @@ impl Connection {
             .handshake(TokioIo::new(stream))
             .await
             .map_err(io::Error::other)?;
-        Ok(Box::new(Self { sender, driver, closed: false, default_host, progress, head: None, answer: None }))
+        Ok(Box::new(Self {
+            sender,
+            driver,
+            closed: false,
+            default_host,
+            progress,
+            head: None,
+            answer: None,
+        }))
     }
 
     fn drive(&mut self, cx: &mut Context<'_>) {
@@ -92,11 +100,13 @@ impl Connection {
 
     fn address(&self, request: &mut Request) {
         if !request.headers().contains_key(HOST) {
-            let named = request.uri().authority().and_then(|authority| authority.as_str().parse().ok());
+            let named =
+                request.uri().authority().and_then(|authority| authority.as_str().parse().ok());
             request.headers_mut().insert(HOST, named.unwrap_or_else(|| self.default_host.clone()));
         }
         if request.uri().authority().is_some() {
-            *request.uri_mut() = request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
+            *request.uri_mut() =
+                request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
         }
         if std::mem::replace(request.version_mut(), Version::HTTP_11) == Version::HTTP_2 {
             let has_body = !request.body().is_end_stream();
@@ -105,7 +115,8 @@ impl Connection {
                 headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
             }
             // HTTP/2 splits cookies over many lines, and HTTP/1 allows one.
-            let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+            let cookies: Vec<_> =
+                headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
             if cookies.len() > 1 {
                 let joined = cookies.join(&b"; "[..]);
                 headers.insert(COOKIE, joined.try_into().expect("it is made of header values"));
@@ -139,7 +150,10 @@ impl Connection {
         Poll::Ready(Ok(head))
     }
 
-    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, BodyError>> {
+    pub fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, BodyError>> {
         let mut frame = self.next_frame();
         if frame.is_pending() {
             self.drive(cx);
@@ -176,7 +190,8 @@ fn hold_for_continue(request: &mut Request) -> BoxFuture<'static, ()> {
             go.notify_one();
         }
     });
-    async move { tokio::time::timeout(CONTINUE_TIMEOUT, told.notified()).await.unwrap_or_default() }.boxed()
+    async move { tokio::time::timeout(CONTINUE_TIMEOUT, told.notified()).await.unwrap_or_default() }
+        .boxed()
 }
 
 struct Upload {
@@ -189,7 +204,10 @@ impl http_body::Body for Upload {
     type Data = Bytes;
     type Error = BodyError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         if let Some(hold) = &mut self.hold {
             ready!(hold.poll_unpin(cx));
             self.hold = None;

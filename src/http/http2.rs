@@ -16,7 +16,9 @@ use http::{HeaderValue, Uri};
 use http_body::{Body as _, Frame};
 
 use super::link::Sent;
-use super::{Body, BodyError, CONNECTION_WINDOW, MAX_HEADER_BYTES, Outcome, Request, STREAM_WINDOW, headers};
+use super::{
+    Body, BodyError, CONNECTION_WINDOW, MAX_HEADER_BYTES, Outcome, Request, STREAM_WINDOW, headers,
+};
 
 /// What a server is taken to allow until it has said.
 const ASSUMED_STREAMS: usize = 100;
@@ -30,7 +32,11 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub async fn open(stream: super::Stream, scheme: Scheme, host: HeaderValue) -> io::Result<Self> {
+    pub async fn open(
+        stream: super::Stream,
+        scheme: Scheme,
+        host: HeaderValue,
+    ) -> io::Result<Self> {
         let authority = host.as_bytes().try_into().map_err(io::Error::other)?;
         let (sender, driver) = h2::client::Builder::new()
             .enable_push(false)
@@ -46,7 +52,10 @@ impl Connection {
     }
 
     pub fn is_open(&mut self) -> bool {
-        matches!(self.sender.poll_ready(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(())))
+        matches!(
+            self.sender.poll_ready(&mut Context::from_waker(Waker::noop())),
+            Poll::Ready(Ok(()))
+        )
     }
 
     /// A request never queues inside the connection, where its pass could not be checked.
@@ -130,10 +139,16 @@ impl Stream {
 
     pub fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Parts, BodyError>> {
         let _ = self.poll_upload(cx);
-        let (head, _) = self.begun.as_mut().map_err(|error| error.take().unwrap_or("no request has begun".into()))?;
+        let (head, _) = self
+            .begun
+            .as_mut()
+            .map_err(|error| error.take().unwrap_or("no request has begun".into()))?;
         let response = ready!(Pin::new(head).poll(cx)).inspect_err(|error| {
             // Both are the server's promise that it did not look at the request.
-            if error.is_remote() && (error.reason() == Some(Reason::REFUSED_STREAM) || error.is_go_away() && error.reason() == Some(Reason::NO_ERROR)) {
+            if error.is_remote()
+                && (error.reason() == Some(Reason::REFUSED_STREAM)
+                    || error.is_go_away() && error.reason() == Some(Reason::NO_ERROR))
+            {
                 self.sent = Sent::Nothing;
             }
         });
@@ -142,7 +157,10 @@ impl Stream {
         Poll::Ready(Ok(head))
     }
 
-    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, BodyError>> {
+    pub fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, BodyError>> {
         let _ = self.poll_upload(cx);
         let answer = self.answer.as_mut().expect("the answer has begun");
         if let Some(data) = ready!(answer.poll_data(cx)).transpose()? {
@@ -166,7 +184,12 @@ impl Stream {
 }
 
 /// Hands over no more than the server has room for, so that little lies queued beyond a check.
-fn send_some(upload: &mut SendStream<Bytes>, body: &mut Body, chunk: &mut Bytes, cx: &mut Context<'_>) -> Poll<Result<Sent, BodyError>> {
+fn send_some(
+    upload: &mut SendStream<Bytes>,
+    body: &mut Body,
+    chunk: &mut Bytes,
+    cx: &mut Context<'_>,
+) -> Poll<Result<Sent, BodyError>> {
     if chunk.is_empty() {
         match ready!(Pin::new(&mut *body).poll_frame(cx)).transpose()?.map(Frame::into_data) {
             Some(Ok(data)) => *chunk = data,

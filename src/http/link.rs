@@ -56,7 +56,10 @@ impl Link {
         either!(&mut self.wire, it => it.poll_head(cx))
     }
 
-    pub(super) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, BodyError>> {
+    pub(super) fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, BodyError>> {
         either!(&mut self.wire, it => it.poll_frame(cx))
     }
 

@@ -1,19 +1,17 @@
 //! Listening, and handing each connection to a worker.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::anyhow;
-use rustix::net::{SocketFlags, acceptfrom_with};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::pki_types::CertificateDer;
-use socket2::{Domain, Socket, TcpKeepalive, Type};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
-use tokio::net::TcpStream;
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use super::{Code, Workers};
@@ -23,7 +21,8 @@ const MAX_CONNECTIONS: u64 = 65_536;
 /// Kept back for the store, so that a flood of connections costs no lease.
 const SPARE_FILES: u64 = 64;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-pub(super) const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
+pub(super) const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
 
 static NEXT_CLIENT: AtomicU64 = AtomicU64::new(0);
 
@@ -60,7 +59,9 @@ impl Port {
             ErrorKind::AddrInUse => anyhow!(
                 "cannot listen on {address}: the port is in use, perhaps by another picket. Stop that, or choose another port with {setting}"
             ),
-            _ => anyhow!("cannot listen on {address}: {error}. Choose another address with {setting}"),
+            _ => anyhow!(
+                "cannot listen on {address}: {error}. Choose another address with {setting}"
+            ),
         };
         let socket = listen(address, false).map_err(|error| explain(address, error))?;
         let any_port = address.port() == 0;
@@ -71,19 +72,27 @@ impl Port {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Some(Ipv6Addr::UNSPECIFIED),
             _ => None,
         };
-        if let Some(twin) = twin.filter(|_| !any_port).map(|ip| SocketAddr::from((ip, address.port()))) {
+        if let Some(twin) =
+            twin.filter(|_| !any_port).map(|ip| SocketAddr::from((ip, address.port())))
+        {
             match listen(twin, true) {
                 Ok(socket) => sockets.push(socket),
-                Err(error) if error.kind() == ErrorKind::AddrInUse => return Err(explain(twin, error)),
+                Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                    return Err(explain(twin, error));
+                }
                 Err(error) => tracing::debug!("not listening on {twin}: {error}"),
             }
         }
         Ok(Self { address, sockets })
     }
 
-    pub fn accept<F>(self, workers: &Workers, serve: impl Fn(TcpStream, Client) -> F + Send + Sync + 'static) -> Accepting
+    pub fn accept<F>(
+        self,
+        workers: &Workers,
+        serve: impl Fn(TcpStream, Client) -> F + Send + Sync + 'static,
+    ) -> Accepting
     where
-        F: Future<Output = ()> + Send,
+        F: Future<Output = ()> + Send + 'static,
     {
         let serve = Arc::new(serve);
         let mut tasks = JoinSet::new();
@@ -111,35 +120,41 @@ fn listen(address: SocketAddr, is_twin: bool) -> io::Result<Socket> {
 async fn accept_forever<F, S>(socket: Socket, workers: Workers, serve: Arc<S>)
 where
     S: Fn(TcpStream, Client) -> F + Send + Sync + 'static,
-    F: Future<Output = ()> + Send,
+    F: Future<Output = ()> + Send + 'static,
 {
-    let socket = AsyncFd::with_interest(socket, Interest::READABLE).expect("a new socket can be polled");
+    let listener = TcpListener::from_std(socket.into()).expect("a new socket can be polled");
     let limit = connection_limit();
     for turn in 0.. {
-        let accept = |socket: &Socket| Ok(acceptfrom_with(socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?);
-        let (stream, address) = match socket.async_io(Interest::READABLE, accept).await {
-            Ok((stream, address)) => (stream.into(), address.map(SocketAddr::try_from)),
+        let (stream, address) = match listener.accept().await {
+            Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 tokio::time::sleep(ACCEPT_PAUSE).await;
                 continue;
             }
         };
-        let Some(Ok(address)) = address else { continue };
         let Some(counted) = workers.count_connection(limit) else {
-            shed(stream, limit);
+            shed(&stream, limit);
             continue;
         };
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
         let client = Client { id: Client::new_id(), address, certificate: None };
+        let worker = workers.pick(turn);
+        let Ok(stream) = move_to(worker, stream) else { continue };
         let serve = serve.clone();
-        workers.pick(turn).spawn(async move {
+        worker.spawn(async move {
             let _counted = counted;
-            if let Ok(stream) = TcpStream::from_std(stream) {
-                serve(stream, client).await;
-            }
+            serve(stream, client).await;
         });
     }
+}
+
+fn move_to(worker: &Handle, stream: TcpStream) -> io::Result<TcpStream> {
+    if worker.id() == Handle::current().id() {
+        return Ok(stream);
+    }
+    let _entered = worker.enter();
+    TcpStream::from_std(stream.into_std()?)
 }
 
 /// Each connection may need a second file for its upstream.
@@ -148,14 +163,16 @@ fn connection_limit() -> usize {
     (files.saturating_sub(SPARE_FILES) / 2).clamp(1, MAX_CONNECTIONS) as usize
 }
 
-fn shed(mut stream: std::net::TcpStream, limit: usize) {
+fn shed(stream: &TcpStream, limit: usize) {
     let code = Code::Overloaded.as_str();
     metrics::REFUSED.with_label_values(&[code]).inc();
-    let detail = format!("picket is at its limit of {limit} connections. Nothing ran. Retry, or raise its limit on open files.");
+    let detail = format!(
+        "picket is at its limit of {limit} connections. Nothing ran. Retry, or raise its limit on open files."
+    );
     let body = serde_json::json!({ "status": 503, "code": code, "detail": detail }).to_string();
     let head = "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/problem+json\r\nRetry-After: 1\r\nConnection: close";
     // The client may be gone already, and then nothing is owed to it.
-    let _ = stream.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes());
+    let _ = SockRef::from(stream).send(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes());
 }
 
 /// Soft limits are often 1,024, for the sake of programs that call `select`.

@@ -123,12 +123,15 @@ impl Refusal {
             "detail": self.detail,
         }));
         *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         response
     }
 
     fn grpc(&self, row: &Row) -> Response {
-        let message = format!("{}: {}", row.name, utf8_percent_encode(&self.detail, GRPC_MESSAGE_ESCAPES));
+        let message =
+            format!("{}: {}", row.name, utf8_percent_encode(&self.detail, GRPC_MESSAGE_ESCAPES));
         let mut response = Response::default();
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));

@@ -21,8 +21,8 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::{
-    Accepting, Body, CONNECTION_WINDOW, Client, Greeting, MAX_HEADER_BYTES, Port, Refusal, Request, Response, STREAM_WINDOW, Stream,
-    Workers, headers,
+    Accepting, Body, CONNECTION_WINDOW, Client, Greeting, MAX_HEADER_BYTES, Port, Refusal, Request,
+    Response, STREAM_WINDOW, Stream, Workers, headers,
 };
 use crate::tls::Reloading;
 
@@ -34,7 +34,11 @@ const MAX_STREAMS: u32 = 1024;
 
 pub trait Handler: Send + Sync + 'static {
     /// The request has lost its hop-by-hop headers. The future is dropped if the caller hangs up.
-    fn handle(&self, request: Request, client: &Client) -> impl Future<Output = Result<Response, Refusal>> + Send;
+    fn handle(
+        &self,
+        request: Request,
+        client: &Client,
+    ) -> impl Future<Output = Result<Response, Refusal>> + Send;
 }
 
 /// What it means when a client ends its side of an HTTP/1 connection before the answer. On the
@@ -69,13 +73,25 @@ struct Connection<H> {
 
 impl Server {
     pub fn new(half_close: HalfClose) -> Arc<Self> {
-        Arc::new(Self { half_close, open: DashMap::new(), closing: AtomicBool::new(false), emptied: Notify::new() })
+        Arc::new(Self {
+            half_close,
+            open: DashMap::new(),
+            closing: AtomicBool::new(false),
+            emptied: Notify::new(),
+        })
     }
 
-    pub fn listen<H: Handler>(self: &Arc<Self>, port: Port, workers: &Workers, tls: Option<Reloading<ServerConfig>>, handler: Arc<H>) -> Accepting {
+    pub fn listen<H: Handler>(
+        self: &Arc<Self>,
+        port: Port,
+        workers: &Workers,
+        tls: Option<Reloading<ServerConfig>>,
+        handler: Arc<H>,
+    ) -> Accepting {
         let server = self.clone();
         port.accept(workers, move |stream, client| {
-            let (server, handler, tls) = (server.clone(), handler.clone(), tls.as_ref().map(Reloading::get));
+            let (server, handler, tls) =
+                (server.clone(), handler.clone(), tls.as_ref().map(Reloading::get));
             async move {
                 let is_tls = tls.is_some();
                 let accepted = match tls {
@@ -89,11 +105,23 @@ impl Server {
         })
     }
 
-    pub async fn serve<H: Handler>(self: Arc<Self>, mut stream: Stream, client: Client, tls: bool, handler: Arc<H>) {
+    pub async fn serve<H: Handler>(
+        self: Arc<Self>,
+        mut stream: Stream,
+        client: Client,
+        tls: bool,
+        handler: Arc<H>,
+    ) {
         let (close, mut closed) = oneshot::channel();
         let key = Client::new_id();
         self.open.insert(key, Some(close));
-        let connection = Arc::new(Connection { server: self.clone(), handler, client, tls, refused_body: AtomicBool::new(false) });
+        let connection = Arc::new(Connection {
+            server: self.clone(),
+            handler,
+            client,
+            tls,
+            refused_body: AtomicBool::new(false),
+        });
         let greeting = tokio::select! {
             biased;
             greeting = timeout(HEADER_TIMEOUT, stream.greeting()) => greeting.ok().and_then(Result::ok),
@@ -134,10 +162,17 @@ impl Server {
     }
 }
 
-async fn handshake(tls: Arc<ServerConfig>, stream: TcpStream, mut client: Client) -> Option<(Stream, Client)> {
+async fn handshake(
+    tls: Arc<ServerConfig>,
+    stream: TcpStream,
+    mut client: Client,
+) -> Option<(Stream, Client)> {
     let stream = timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(tls).accept(stream)).await.ok()?;
-    let stream = stream.inspect_err(|error| tracing::debug!("TLS with {} failed: {error}", client.address)).ok()?;
-    client.certificate = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first().cloned());
+    let stream = stream
+        .inspect_err(|error| tracing::debug!("TLS with {} failed: {error}", client.address))
+        .ok()?;
+    client.certificate =
+        stream.get_ref().1.peer_certificates().and_then(|chain| chain.first().cloned());
     Some((Stream::new(stream), client))
 }
 
@@ -152,10 +187,16 @@ impl<H: Handler> Connection<H> {
             .preserve_header_case(true)
             .title_case_headers(true)
             .auto_date_header(false)
-            .serve_connection(TokioIo::new(stream), service_fn(move |request| this.clone().answer(request)))
+            .serve_connection(
+                TokioIo::new(stream),
+                service_fn(move |request| this.clone().answer(request)),
+            )
             .with_upgrades();
-        let ended = until_closed(Pin::new(&mut connection), closed, |it| it.graceful_shutdown()).await;
-        let unread = ended.is_some_and(|result| result.is_err_and(|error| error.is_parse()) || self.refused_body.load(Relaxed));
+        let ended =
+            until_closed(Pin::new(&mut connection), closed, |it| it.graceful_shutdown()).await;
+        let unread = ended.is_some_and(|result| {
+            result.is_err_and(|error| error.is_parse()) || self.refused_body.load(Relaxed)
+        });
         if let Some(parts) = connection.into_parts().filter(|_| unread) {
             Box::pin(parts.io.into_inner().linger()).await;
         }
@@ -170,11 +211,17 @@ impl<H: Handler> Connection<H> {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .auto_date_header(false)
-            .serve_connection(TokioIo::new(stream), service_fn(move |request| self.clone().answer(request)));
+            .serve_connection(
+                TokioIo::new(stream),
+                service_fn(move |request| self.clone().answer(request)),
+            );
         until_closed(pin!(connection), closed, |it| it.graceful_shutdown()).await;
     }
 
-    async fn answer(self: Arc<Self>, request: http::Request<Incoming>) -> Result<Response, Infallible> {
+    async fn answer(
+        self: Arc<Self>,
+        request: http::Request<Incoming>,
+    ) -> Result<Response, Infallible> {
         let mut request = request.map(Body::from);
         headers::remove_hop_by_hop(request.headers_mut());
         let is_http2 = request.version() == Version::HTTP_2;
@@ -186,7 +233,10 @@ impl<H: Handler> Connection<H> {
         let handled = self.handler.handle(request, &self.client).await;
         let mut response = handled.unwrap_or_else(|refusal| refusal.into_response(grpc));
         self.refused_body.store(has_body && !response.status().is_success(), Relaxed);
-        if self.server.closing.load(Relaxed) && !is_http2 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        if self.server.closing.load(Relaxed)
+            && !is_http2
+            && response.status() != StatusCode::SWITCHING_PROTOCOLS
+        {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)
@@ -194,7 +244,11 @@ impl<H: Handler> Connection<H> {
 }
 
 /// `None` if the connection was cut.
-async fn until_closed<C: Future>(mut connection: Pin<&mut C>, closed: oneshot::Receiver<()>, finish: fn(Pin<&mut C>)) -> Option<C::Output> {
+async fn until_closed<C: Future>(
+    mut connection: Pin<&mut C>,
+    closed: oneshot::Receiver<()>,
+    finish: fn(Pin<&mut C>),
+) -> Option<C::Output> {
     tokio::select! {
         biased;
         gracefully = closed => gracefully.ok()?,

@@ -116,7 +116,10 @@ impl Stream {
 impl Greeting {
     /// `None` while the bytes could still be any of several.
     fn of(bytes: &[u8]) -> Option<Self> {
-        let method = bytes.iter().take_while(|byte| byte.is_ascii_uppercase() || b"-_".contains(byte)).count();
+        let method = bytes
+            .iter()
+            .take_while(|byte| byte.is_ascii_uppercase() || b"-_".contains(byte))
+            .count();
         Some(match bytes.split_at(method) {
             ([], [0x16, ..]) => Self::Tls,
             (b"PRI", [b' ', ..]) => Self::Http2,
@@ -128,7 +131,11 @@ impl Greeting {
 }
 
 impl AsyncRead for Stream {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         if self.unread.is_empty() {
             return Pin::new(&mut self.io).poll_read(cx, buffer);
         }
@@ -144,12 +151,20 @@ impl AsyncRead for Stream {
 }
 
 impl AsyncWrite for Stream {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.io).poll_write(cx, data);
         self.note_write(written)
     }
 
-    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.io).poll_write_vectored(cx, data);
         self.note_write(written)
     }
@@ -160,7 +175,9 @@ impl AsyncWrite for Stream {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.io).poll_flush(cx))?;
-        if let Some(progress) = self.progress.as_ref().filter(|it| it.has(Progress::WROTE | Progress::BODY_ENDED)) {
+        if let Some(progress) =
+            self.progress.as_ref().filter(|it| it.has(Progress::WROTE | Progress::BODY_ENDED))
+        {
             progress.set(Progress::FLUSHED);
         }
         Poll::Ready(Ok(()))

@@ -36,7 +36,9 @@ pub async fn relay(mut client: Stream, server: Stream, pass: impl Pass) {
     let server = server.stream;
     let outcome = match pass.patience() {
         _ if finished => Outcome::Answered,
-        Some(patience) => timeout(patience, server.abandon()).await.map_or(Outcome::Unknown, |()| Outcome::Abandoned),
+        Some(patience) => timeout(patience, server.abandon())
+            .await
+            .map_or(Outcome::Unknown, |()| Outcome::Abandoned),
         None => Outcome::Unknown,
     };
     pass.settle(outcome);
@@ -49,13 +51,21 @@ struct Checked<'a, P> {
 }
 
 impl<P> AsyncRead for Checked<'_, P> {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(cx, buffer)
     }
 }
 
 impl<P: Pass> AsyncWrite for Checked<'_, P> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.pass.check().map_err(io::Error::other)?;
         Pin::new(&mut self.stream).poll_write(cx, data)
     }

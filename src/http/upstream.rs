@@ -81,7 +81,9 @@ impl Upstream {
     /// says nothing of a plain server, which gets HTTP/1 for all but gRPC.
     pub fn prefers_http2(&self, request: &Request) -> bool {
         request.version() == Version::HTTP_2
-            && (self.tls.is_some() || request.extensions().get::<Negotiated>().is_none() || headers::is_grpc(request.headers()))
+            && (self.tls.is_some()
+                || request.extensions().get::<Negotiated>().is_none()
+                || headers::is_grpc(request.headers()))
     }
 
     /// A connection for one request: an idle one that is still open, or else a new one.
@@ -90,7 +92,9 @@ impl Upstream {
         let idle = pool.lock().take(http2);
         let wire = match idle {
             Some(wire) => wire,
-            None => Box::pin(self.open(pool, http2)).await.map_err(|error| self.unreachable(&error))?,
+            None => {
+                Box::pin(self.open(pool, http2)).await.map_err(|error| self.unreachable(&error))?
+            }
         };
         Ok(Link { wire, pool: pool.clone() })
     }
@@ -132,7 +136,9 @@ impl Upstream {
 
     fn unreachable(&self, error: &io::Error) -> Refusal {
         let origin = &self.origin;
-        Code::Unreachable.because(format!("Cannot connect to {origin}: {error}. Nothing was sent, so it is safe to retry."))
+        Code::Unreachable.because(format!(
+            "Cannot connect to {origin}: {error}. Nothing was sent, so it is safe to retry."
+        ))
     }
 }
 

@@ -19,7 +19,8 @@ pub struct Workers {
 impl Workers {
     /// The threads run until the process ends.
     pub fn start(threads: Option<usize>) -> anyhow::Result<Self> {
-        let cpus = || std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_BY_DEFAULT);
+        let cpus =
+            || std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_BY_DEFAULT);
         let start = |index| {
             let runtime = Builder::new_current_thread().enable_all().build()?;
             let handle = runtime.handle().clone();

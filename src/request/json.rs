@@ -11,7 +11,8 @@ pub(super) fn find(body: &[u8], members: &[String]) -> Result<Option<String>, St
     let mut value = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body);
     for name in members {
         let mut parser = serde_json::Deserializer::from_slice(value);
-        let found = parser.deserialize_map(Member(name)).and_then(|found| parser.end().map(|()| found));
+        let found =
+            parser.deserialize_map(Member(name)).and_then(|found| parser.end().map(|()| found));
         match found.map_err(|error| error.to_string())? {
             Some(found) => value = found.get().as_bytes(),
             None => return Ok(None),
@@ -62,7 +63,10 @@ mod tests {
 
     #[test]
     fn numbers_and_strings_compare_as_their_text() {
-        assert_eq!(id(r#"{"order": {"id": 12345678901234567890123}}"#), Ok(Some("12345678901234567890123".into())));
+        assert_eq!(
+            id(r#"{"order": {"id": 12345678901234567890123}}"#),
+            Ok(Some("12345678901234567890123".into()))
+        );
         assert_eq!(id(r#" {"x": [1], "order": { "\u0069d" : "\u0037" }} "#), Ok(Some("7".into())));
         assert_eq!(id(r#"{"order": {"id": null}}"#), Ok(None));
         assert_eq!(id("{}"), Ok(None));
@@ -70,7 +74,13 @@ mod tests {
 
     #[test]
     fn a_body_that_parsers_would_read_differently_is_an_error() {
-        for body in [r#"{"order": {"id": 1, "id": 2}}"#, r#"{"order": {"id": 1, "ID": 2}}"#, r#"{"order": {"id": 1}} {}"#, r#"{"order": {"id": [1]}}"#, "id=1"] {
+        for body in [
+            r#"{"order": {"id": 1, "id": 2}}"#,
+            r#"{"order": {"id": 1, "ID": 2}}"#,
+            r#"{"order": {"id": 1}} {}"#,
+            r#"{"order": {"id": [1]}}"#,
+            "id=1",
+        ] {
             assert!(id(body).is_err(), "{body}");
         }
     }

@@ -20,7 +20,9 @@ fn overrides(request: &Request) -> impl Iterator<Item = Method> {
     let headers = request.headers().iter().filter(move |(name, _)| is_override(name.as_str()));
     let query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
     let in_headers = headers.map(|(_, value)| value.as_bytes().trim_ascii().to_ascii_uppercase());
-    let in_query = query.filter(|(name, _)| name == "_method").map(|(_, value)| value.as_bytes().to_ascii_uppercase());
+    let in_query = query
+        .filter(|(name, _)| name == "_method")
+        .map(|(_, value)| value.as_bytes().to_ascii_uppercase());
     in_headers.chain(in_query).map(|name| Method::from_bytes(&name).unwrap_or(Method::POST))
 }
 
@@ -37,7 +39,9 @@ pub fn is_write(resource: &Resource, request: &Request, path: &Path<'_>) -> bool
 
 /// Whether the request is one of these routes, however its path and its method are read.
 pub fn is_listed(routes: &[Route], request: &Request, path: &Path<'_>) -> bool {
-    let listed = |route: &Route| route.method.as_ref().is_none_or(|it| it == request.method()) && path.is_surely(route);
+    let listed = |route: &Route| {
+        route.method.as_ref().is_none_or(|it| it == request.method()) && path.is_surely(route)
+    };
     routes.iter().any(listed) && overrides(request).all(|method| method == request.method())
 }
 
@@ -68,5 +72,8 @@ pub fn find_route<'a, T>(
 
 /// Frameworks give HEAD to the GET handler, and some ignore the method's case.
 fn takes(route: &Route, method: &Method) -> bool {
-    route.method.as_ref().is_none_or(|own| own.as_str().eq_ignore_ascii_case(method.as_str()) || own == Method::GET && method == Method::HEAD)
+    route.method.as_ref().is_none_or(|own| {
+        own.as_str().eq_ignore_ascii_case(method.as_str())
+            || own == Method::GET && method == Method::HEAD
+    })
 }

@@ -65,11 +65,15 @@ impl<'a> Path<'a> {
         extent: Extent,
     ) -> Result<Option<(usize, Parameters)>, Refusal> {
         let first = |reading: &Reading<'_>, same: Same| {
-            routes.clone().find_map(|(index, route)| Some((index, fit(route, reading, extent, same)?)))
+            routes
+                .clone()
+                .find_map(|(index, route)| Some((index, fit(route, reading, extent, same)?)))
         };
         let mut found = None;
         for reading in self.readings() {
-            let Some(next) = first(reading, exactly).or_else(|| first(reading, loosely)) else { continue };
+            let Some(next) = first(reading, exactly).or_else(|| first(reading, loosely)) else {
+                continue;
+            };
             if found.as_ref().is_some_and(|found| *found != next) {
                 return Err(Code::AmbiguousRequest.because(
                     "Servers disagree on what this path names, because of a `..`, `;`, `\\` or `%2F` in it. \
@@ -110,9 +114,12 @@ fn read(raw: &str, quirks: Quirks) -> Reading<'_> {
         }
         let decoded: Cow<'_, [u8]> = percent_decode_str(part).into();
         let is_last = parts.peek().is_none();
-        let mut add = |segment| push(&mut segments, segment, quirks.has(Quirks::KEEPS_DOTS), is_last);
+        let mut add =
+            |segment| push(&mut segments, segment, quirks.has(Quirks::KEEPS_DOTS), is_last);
         if quirks.has(Quirks::SPLITS_DECODED) {
-            decoded.split(|byte| matches!(byte, b'/' | b'\\')).for_each(|piece| add(piece.to_vec().into()));
+            decoded
+                .split(|byte| matches!(byte, b'/' | b'\\'))
+                .for_each(|piece| add(piece.to_vec().into()));
         } else {
             add(decoded);
         }
@@ -137,11 +144,14 @@ fn exactly(literal: &[u8], segment: &[u8]) -> bool {
 
 /// Express and ASP.NET ignore case, and Rails takes `/compact.json` for `/compact`.
 fn loosely(literal: &[u8], segment: &[u8]) -> bool {
-    segment.split_at_checked(literal.len()).is_some_and(|(stem, suffix)| stem.eq_ignore_ascii_case(literal) && matches!(suffix, [] | [b'.', ..]))
+    segment.split_at_checked(literal.len()).is_some_and(|(stem, suffix)| {
+        stem.eq_ignore_ascii_case(literal) && matches!(suffix, [] | [b'.', ..])
+    })
 }
 
 fn fit(route: &Route, reading: &Reading<'_>, extent: Extent, same: Same) -> Option<Parameters> {
-    let open_ended = extent == Extent::Prefix || matches!(route.segments.last(), Some(Segment::Rest(_)));
+    let open_ended =
+        extent == Extent::Prefix || matches!(route.segments.last(), Some(Segment::Rest(_)));
     if reading.len() < route.segments.len() || reading.len() > route.segments.len() && !open_ended {
         return None;
     }
@@ -166,7 +176,9 @@ mod tests {
     fn account(raw: &str, extent: Extent) -> Result<Option<Vec<u8>>, Code> {
         let segments = vec![Segment::Literal("accounts".into()), Segment::Parameter("id".into())];
         let route = Route { method: None, segments };
-        let found = Path::new(raw).find([(0, &route)].into_iter(), extent).map_err(|refusal| refusal.code)?;
+        let found = Path::new(raw)
+            .find([(0, &route)].into_iter(), extent)
+            .map_err(|refusal| refusal.code)?;
         Ok(found.map(|(_, parameters)| parameters.get(&route, "id").unwrap().to_vec()))
     }
 
@@ -191,7 +203,8 @@ mod tests {
 
     #[test]
     fn a_path_with_two_meanings_is_refused() {
-        for raw in ["/accounts/a/../b", "/accounts/a%2Fb", "/accounts/a;b", "/accounts/a%2F..%2Fb"] {
+        for raw in ["/accounts/a/../b", "/accounts/a%2Fb", "/accounts/a;b", "/accounts/a%2F..%2Fb"]
+        {
             assert_eq!(account(raw, Extent::Prefix), Err(Code::AmbiguousRequest), "{raw}");
         }
     }
