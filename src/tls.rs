@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
@@ -56,7 +57,9 @@ pub fn client(tls: &Tls, alpn: &'static [&'static str]) -> anyhow::Result<Reload
     let tls = tls.clone();
     Reloading::new(files(&tls), move || {
         let roots = tls.ca_file.as_deref().map_or_else(system_roots, roots)?;
-        let builder = ClientConfig::builder().with_root_certificates(roots);
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots);
         let mut config = match identity(&tls)? {
             Some((chain, key)) => builder.with_client_auth_cert(chain, key).context(MISMATCH)?,
             None => builder.with_no_client_auth(),
@@ -71,11 +74,16 @@ pub fn server(tls: &Tls) -> anyhow::Result<Reloading<ServerConfig>> {
     let tls = tls.clone();
     Reloading::new(files(&tls), move || {
         let verifier = match &tls.ca_file {
-            Some(file) => WebPkiClientVerifier::builder(roots(file)?.into()).build()?,
+            Some(file) => {
+                WebPkiClientVerifier::builder_with_provider(roots(file)?.into(), provider())
+                    .build()?
+            }
             None => WebPkiClientVerifier::no_client_auth(),
         };
         let (chain, key) = identity(&tls)?.context("listen.tls needs cert_file and key_file")?;
-        let builder = ServerConfig::builder().with_client_cert_verifier(verifier);
+        let builder = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(verifier);
         let mut config = builder.with_single_cert(chain, key).context(MISMATCH)?;
         config.alpn_protocols = protocols(&["h2", "http/1.1"]);
         Ok(config)
@@ -90,6 +98,10 @@ pub fn server_name(tls: &Tls, host: &str) -> anyhow::Result<ServerName<'static>>
 }
 
 const MISMATCH: &str = "tls.key_file does not go with tls.cert_file";
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
 
 fn protocols(alpn: &[&str]) -> Vec<Vec<u8>> {
     alpn.iter().map(|name| name.as_bytes().to_vec()).collect()

@@ -172,7 +172,8 @@ fn shed(stream: &TcpStream, limit: usize) {
     let body = serde_json::json!({ "status": 503, "code": code, "detail": detail }).to_string();
     let head = "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/problem+json\r\nRetry-After: 1\r\nConnection: close";
     // The client may be gone already, and then nothing is owed to it.
-    let _ = SockRef::from(stream).send(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes());
+    let _ = SockRef::from(stream)
+        .send(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes());
 }
 
 /// Soft limits are often 1,024, for the sake of programs that call `select`.
