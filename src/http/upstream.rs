@@ -42,6 +42,7 @@ struct Secure {
 #[derive(Default)]
 pub(super) struct Pool {
     /// The most recently used is last.
+    #[expect(clippy::vec_box, reason = "a connection is large, and moves with every request")]
     http1: Vec<Box<http1::Connection>>,
     /// How many of `http1` have lain idle since the last sweep.
     stale: usize,
