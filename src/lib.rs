@@ -23,3 +23,5 @@ pub mod store;
 pub mod random;
 
 pub mod tls;
+
+pub mod verify;

@@ -99,7 +99,10 @@ pub fn server_name(tls: &Tls, host: &str) -> anyhow::Result<ServerName<'static>>
 
 const MISMATCH: &str = "tls.key_file does not go with tls.cert_file";
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is small and quick to build")]
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but is small and quick to build"
+)]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
