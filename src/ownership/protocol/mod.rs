@@ -235,6 +235,11 @@ impl Protocol {
         }
     }
 
+    /// Live or not. Nothing else that the protocol keeps grows as members come and go.
+    pub fn sessions_remembered(&self) -> usize {
+        self.view.sessions.len()
+    }
+
     fn note_progress(&mut self, now: Moment) {
         if let Phase::Stopping { progress } = &mut self.phase {
             *progress = now;

@@ -1,0 +1,345 @@
+//! Members and a store in simulated time. All that happens follows from the seed.
+//!
+//! Whatever a test is about, the world checks each grant against the promises as it is made.
+
+mod member;
+mod store;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use member::*;
+use picket::config::Secret;
+use picket::fence::Fence;
+use picket::ownership::protocol::{Output, Reply, Request, Settings};
+use picket::ownership::{Placement, Stance, Tenure};
+use picket::store::Kind;
+pub use store::MemoryStore;
+
+/// One way between a member and the store.
+pub const LATENCY: Duration = Duration::from_millis(1);
+
+enum Event {
+    Arrive(u64, Request),
+    Deliver(Input),
+    Watch,
+    Wake,
+}
+
+pub struct World {
+    pub now: Duration,
+    pub random: fastrand::Rng,
+    pub store: MemoryStore,
+    pub members: Vec<Member>,
+    /// The first promise that was broken.
+    pub violation: Option<String>,
+    pub grants: u64,
+    /// Watches deliver in batches, this long after the first change.
+    pub watch_delay: Duration,
+    /// Stands between the members and the store.
+    pub serve: fn(&mut MemoryStore, &Request) -> Reply,
+    /// Runs after each confirmed renewal.
+    pub after_renewal: fn(&Member, Duration),
+    shards: u32,
+    /// Each shard's newest tenure, and its member.
+    newest: Vec<Option<(usize, Arc<Tenure>)>>,
+    /// Shards whose record was taken away. A holder that cannot read the store never learns of it,
+    /// and then only the fence keeps it out.
+    tampered: BTreeSet<u32>,
+    watching: BTreeSet<usize>,
+    log_announced: usize,
+    events: BTreeMap<(Duration, u64), (usize, Event)>,
+    events_made: u64,
+}
+
+impl World {
+    pub fn new(seed: u64, shards: u32) -> Self {
+        Self {
+            now: Duration::ZERO,
+            random: fastrand::Rng::with_seed(seed),
+            store: MemoryStore::default(),
+            members: Vec::new(),
+            violation: None,
+            grants: 0,
+            watch_delay: LATENCY,
+            serve: MemoryStore::apply,
+            after_renewal: |_, _| {},
+            shards,
+            newest: vec![None; shards as usize],
+            tampered: BTreeSet::new(),
+            watching: BTreeSet::new(),
+            log_announced: 0,
+            events: BTreeMap::new(),
+            events_made: 0,
+        }
+    }
+
+    pub fn join(&mut self) -> usize {
+        self.join_with(settings(self.shards))
+    }
+
+    pub fn join_with(&mut self, settings: Settings) -> usize {
+        let index = self.members.len();
+        let settings = Settings { token: Secret(format!("token-{index}")), ..settings };
+        self.members.push(Member::new(settings, self.random.u64(..), self.store.log.len()));
+        self.poke(index);
+        index
+    }
+
+    pub fn crash(&mut self, member: usize) {
+        self.members[member].protocol = None;
+        self.members[member].tenures.values().for_each(|tenure| {
+            tenure.end(picket::ownership::Reason::Shutdown);
+        });
+        self.members[member].tenures.clear();
+    }
+
+    pub fn stop(&mut self, member: usize) {
+        let now = self.members[member].clock(self.now);
+        self.members[member].protocol.iter_mut().for_each(|protocol| protocol.stop(now));
+        self.poke(member);
+    }
+
+    pub fn freeze(&mut self, member: usize, span: Duration) {
+        self.members[member].frozen_until = self.now + span;
+    }
+
+    pub fn set_stance(&mut self, member: usize, stance: Stance) {
+        self.members[member].stance = stance;
+        self.poke(member);
+    }
+
+    pub fn delete_shard_record(&mut self, shard: u32) {
+        self.tampered.insert(shard);
+        self.store.remove(&picket::ownership::records::shard_name(LEASE, shard));
+    }
+
+    /// Has the member step soon, as its driver does when a stance or a tenure changes.
+    pub fn poke(&mut self, member: usize) {
+        self.wake_at(member, self.now);
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = usize> {
+        (0..self.members.len()).filter(|member| self.members[*member].protocol.is_some())
+    }
+
+    pub fn owner(&self, shard: u32) -> Option<(usize, Fence)> {
+        let (member, _) = self.newest[shard as usize].as_ref()?;
+        Some((*member, self.members[*member].usable(shard, self.now)?.fence))
+    }
+
+    /// Every shard is open for work, and no contender holds two more than another.
+    pub fn is_balanced(&self) -> bool {
+        let members = self.running().map(|member| &self.members[member]);
+        let contenders = members.filter(|member| member.stance == Stance::Contend);
+        let loads: BTreeSet<_> = contenders.map(|member| member.tenures.len()).collect();
+        let open = |shard| {
+            let owner = self.owner(shard).map(|(member, _)| &self.members[member]);
+            owner.is_some_and(|member| !member.tenures[&shard].is_closed())
+        };
+        loads.last().zip(loads.first()).is_some_and(|(most, least)| most - least <= 1)
+            && (0..self.shards).all(open)
+    }
+
+    pub fn sessions_stored(&self) -> usize {
+        self.store.of_kind(Kind::Session).count()
+    }
+
+    pub fn violate(&mut self, what: String) {
+        self.violation.get_or_insert(format!("at {:?}, {what}", self.now));
+    }
+
+    /// Runs for `span`, and panics if a promise has been broken.
+    #[track_caller]
+    pub fn run(&mut self, span: Duration) {
+        self.advance(span);
+        assert_eq!(self.violation, None);
+    }
+
+    /// How long it took until `done`, to the millisecond.
+    #[track_caller]
+    pub fn time_until(&mut self, done: impl Fn(&Self) -> bool) -> Duration {
+        let start = self.now;
+        while !done(self) {
+            assert!(self.now - start < TTL * 20, "it never happened");
+            self.run(Duration::from_millis(1));
+        }
+        self.now - start
+    }
+
+    pub fn advance(&mut self, span: Duration) {
+        let end = self.now + span;
+        self.announce_changes();
+        while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= end) {
+            let ((at, _), (member, event)) = next.remove_entry();
+            self.now = at;
+            self.handle(member, event);
+        }
+        self.now = end;
+    }
+
+    fn schedule(&mut self, at: Duration, member: usize, event: Event) {
+        self.events_made += 1;
+        self.events.insert((at, self.events_made), (member, event));
+    }
+
+    fn wake_at(&mut self, member: usize, at: Duration) {
+        if self.members[member].wake.is_none_or(|wake| at < wake) {
+            self.members[member].wake = Some(at);
+            self.schedule(at, member, Event::Wake);
+        }
+    }
+
+    /// Sends a message over the member's link, which may lose it or hold it up.
+    fn transmit(&mut self, member: usize, delay: Duration, event: Event) {
+        let link = self.members[member].link;
+        let mishap = self.random.f64() < link.mishaps;
+        if link.silent || mishap && self.random.bool() {
+            return;
+        }
+        let late =
+            if mishap { TTL.mul_f64(2.0 * self.random.f64().powi(3)) } else { Duration::ZERO };
+        if let (true, Event::Deliver(input)) = (mishap && self.random.bool(), &event) {
+            self.schedule(self.now + delay, member, Event::Deliver(input.clone()));
+        }
+        self.schedule(self.now + delay + late, member, event);
+    }
+
+    fn handle(&mut self, member: usize, event: Event) {
+        match event {
+            Event::Arrive(call, request) => {
+                let link = self.members[member].link;
+                let answer = match request {
+                    Request::Raise { .. } if link.raises_fail => Err("the database is down".into()),
+                    _ if link.refusing => Err("connection refused".into()),
+                    _ => Ok((self.serve)(&mut self.store, &request)),
+                };
+                let answer = Event::Deliver(Input::Answer(call, answer));
+                self.transmit(member, LATENCY + link.answer_delay, answer);
+                self.announce_changes();
+            }
+            Event::Deliver(input) => {
+                self.members[member].inbox.push(input);
+                self.poke(member);
+            }
+            Event::Watch => self.deliver_changes(member),
+            Event::Wake if self.members[member].wake == Some(self.now) => {
+                self.members[member].wake = None;
+                match self.members[member].frozen_until {
+                    thaw if thaw > self.now => self.wake_at(member, thaw),
+                    _ => self.step(member),
+                }
+            }
+            Event::Wake => {}
+        }
+    }
+
+    fn announce_changes(&mut self) {
+        if std::mem::replace(&mut self.log_announced, self.store.log.len()) < self.store.log.len() {
+            let idle: Vec<_> = self.running().filter(|at| !self.watching.contains(at)).collect();
+            for member in idle {
+                self.watching.insert(member);
+                self.schedule(self.now + self.watch_delay, member, Event::Watch);
+            }
+        }
+    }
+
+    fn deliver_changes(&mut self, index: usize) {
+        self.watching.remove(&index);
+        let member = &mut self.members[index];
+        let news = std::mem::replace(&mut member.log_read, self.store.log.len())..member.log_read;
+        let (link, now) = (member.link, member.clock(self.now));
+        if link.watch_silent || link.silent || link.refusing {
+            return;
+        }
+        match &mut member.protocol {
+            // The usual case, kept quick for worlds of a thousand members.
+            Some(protocol) if link.mishaps == 0.0 && member.frozen_until <= self.now => {
+                self.store.log[news].iter().for_each(|change| protocol.hint(now, change));
+                self.poke(index);
+            }
+            _ => news.for_each(|at| {
+                let hint = Input::Hint(self.store.log[at].clone());
+                self.transmit(index, Duration::ZERO, Event::Deliver(hint));
+            }),
+        }
+    }
+
+    fn step(&mut self, index: usize) {
+        let member = &mut self.members[index];
+        let now = member.clock(self.now);
+        let Some(protocol) = &mut member.protocol else { return };
+        for input in member.inbox.drain(..) {
+            match input {
+                Input::Answer(call, answer) => protocol.answer(now, call, answer),
+                Input::Hint(change) => protocol.hint(now, &change),
+            }
+        }
+        let (wake, outputs) = protocol.step(now, member.unix_ms, |_| member.stance);
+        let span = member.true_span(wake - now).max(Duration::from_micros(1));
+        self.wake_at(index, self.now + span);
+        outputs.into_iter().for_each(|output| self.take(index, output));
+    }
+
+    fn take(&mut self, index: usize, output: Output) {
+        let member = &mut self.members[index];
+        match output {
+            Output::Call(call) => {
+                member.calls.push(self.now);
+                let delay = LATENCY + member.link.call_delay;
+                self.transmit(index, delay, Event::Arrive(call.id, call.request));
+            }
+            Output::Placed { shard, placement, .. } => {
+                if !member.place(shard, &placement) || member.tenures.contains_key(&shard) {
+                    self.violate(format!("member {index} went back to {placement:?}"));
+                }
+            }
+            Output::Gained { tenure, .. } => self.check_grant(index, tenure),
+            Output::Lost { tenure, reason, .. } => {
+                member.losses.push(reason);
+                if member.tenures.remove(&tenure.shard).is_none() || tenure.end_reason().is_none() {
+                    self.violate(format!("member {index} lost a tenure that goes on"));
+                }
+            }
+            Output::Renewed { session, .. } => {
+                member.session = Some(session);
+                (self.after_renewal)(member, self.now);
+            }
+            Output::RenewalFailed => {}
+            Output::SessionEnded(_) => member.session = None,
+            Output::Members(members) => member.members_known = members.len(),
+            Output::Problem(problem) => member.problem = problem,
+            Output::Fatal(fault) => member.fatal = Some(fault),
+            Output::Stopped => member.protocol = None,
+        }
+    }
+
+    fn check_grant(&mut self, index: usize, tenure: Arc<Tenure>) {
+        let (shard, fence) = (tenure.shard, tenure.fence);
+        let tampered = self.tampered.contains(&shard);
+        let newest = &self.newest[shard as usize];
+        match newest.as_ref().map(|(member, old)| (*member, old.fence)) {
+            Some((_, old)) if old == fence => {
+                self.violate(format!("shard {shard} was granted twice under fence {fence}"));
+            }
+            // Its holder has not heard of the deletion.
+            Some((_, old)) if old > fence && tampered => {}
+            Some((_, old)) if old > fence => {
+                self.violate(format!("shard {shard} went back from fence {old} to {fence}"));
+            }
+            Some((other, _))
+                if !tampered && self.members[other].usable(shard, self.now).is_some() =>
+            {
+                self.violate(format!("members {other} and {index} both hold shard {shard}"));
+            }
+            _ => self.newest[shard as usize] = Some((index, tenure.clone())),
+        }
+        let member = &mut self.members[index];
+        member.place(shard, &Placement::Vacant);
+        if member.tenures.insert(shard, tenure).is_some() || member.stance != Stance::Contend {
+            self.violate(format!("member {index} took shard {shard} when it must not"));
+        }
+        self.grants += 1;
+    }
+}
