@@ -42,6 +42,8 @@ pub fn start(args: &Args) {
     // Libraries log requests and statements at the lower levels, and those can hold secrets.
     let targets = Targets::new()
         .with_default(args.log_level.min(LevelFilter::WARN))
+        // It logs each failed request, which the store reports in its own words.
+        .with_target("kube_client", LevelFilter::OFF)
         .with_target("picket", args.log_level);
     let registry = tracing_subscriber::registry().with(targets);
     let lines = tracing_subscriber::fmt::layer()

@@ -8,6 +8,8 @@ mod logging;
 
 mod schema;
 
+mod sql;
+
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -53,6 +55,8 @@ command line is wrong.";
 enum Command {
     Check(check::Args),
 
+    Sql(sql::Args),
+
     Schema(schema::Args),
 
     Completions(completions::Args),
@@ -63,6 +67,8 @@ pub fn main() -> ExitCode {
     logging::start(&logging);
     let outcome = match command {
         Command::Check(args) => check::run(args, &config),
+
+        Command::Sql(args) => sql::run(args, &config),
 
         Command::Schema(args) => schema::run(args, &config),
 

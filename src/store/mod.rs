@@ -1,5 +1,9 @@
 //! What picket needs of a lease store: reads, compare-and-swap, and a hint of changes.
 
+mod etcd;
+mod kubernetes;
+pub(crate) mod link;
+pub(crate) mod postgres;
 mod sqlite;
 
 use std::sync::Arc;
@@ -8,10 +12,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 
+pub use self::kubernetes::Kubernetes;
 use crate::config::{StoreConfig, StoreUrl};
 
 /// The longest that any call takes.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many records are fetched at once, which bounds the memory that an answer takes.
+const PAGE: u64 = 256;
 
 /// The store's own number for a write. Every write of a record has a higher one than all earlier
 /// writes of that name, even where the record was deleted in between.
@@ -114,14 +121,18 @@ pub trait Store: Send + Sync {
 
 /// Does not wait for the store, which may be down. Call it on the runtime that will use the store.
 pub fn open(config: &StoreConfig, service: &str) -> anyhow::Result<Arc<dyn Store>> {
-    match &config.url {
-        StoreUrl::Sqlite(path) => Ok(Arc::new(sqlite::Sqlite::new(path, service))),
-        url => anyhow::bail!("no back end for {service} at {url:?}"),
-    }
+    Ok(match &config.url {
+        StoreUrl::Sqlite(path) => Arc::new(sqlite::Sqlite::new(path, service)),
+        StoreUrl::Kubernetes { namespace } => {
+            Arc::new(Kubernetes::new(None, namespace.clone(), service))
+        }
+        StoreUrl::Etcd(endpoints) => Arc::new(etcd::Etcd::new(endpoints, config, service)?),
+        StoreUrl::Postgres(url) => Arc::new(postgres::Postgres::new(url, config, service)?),
+    })
 }
 
 /// Ends `call` after [`CALL_TIMEOUT`], and says in its error which store it went to.
-async fn bounded<T>(
+pub(crate) async fn bounded<T>(
     store: &str,
     call: impl Future<Output = anyhow::Result<T>>,
 ) -> Result<T, StoreError> {

@@ -2,6 +2,8 @@
 
 mod ownership;
 
+mod sql;
+
 mod stores;
 
 mod support;

@@ -56,7 +56,7 @@ impl Sqlite {
             let (mut slot, job) = (self.slot.clone().lock_owned().await, job.clone());
             match spawn_blocking(move || slot.run(&*job)).await? {
                 Err(error) if is_locked(&error) => ensure!(
-                    started.elapsed() < CALL_TIMEOUT * 4 / 5,
+                    started.elapsed() < CALL_TIMEOUT / 2,
                     "another process keeps it locked; if that one is frozen, thaw it or end it"
                 ),
                 result => return result,

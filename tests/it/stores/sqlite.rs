@@ -5,7 +5,7 @@ use picket::config::{StoreConfig, StoreUrl};
 use picket::store::{Change, Kind, Swap};
 use tempfile::TempDir;
 
-use super::suite::{Service, Watch, suite};
+use super::suite::{self, Watch, member};
 use crate::support::store::{config, put, shard};
 
 fn start() -> (StoreConfig, TempDir) {
@@ -17,19 +17,22 @@ fn file(folder: &TempDir, suffix: &str) -> PathBuf {
     folder.path().join(format!("picket.db{suffix}"))
 }
 
-suite!(start());
+#[tokio::test]
+async fn sqlite_passes_the_suite() {
+    let (config, _folder) = start();
+    suite::run_with(&config).await;
+}
 
 #[tokio::test]
 async fn a_locked_file_fails_writes_but_holds_up_no_read() {
     let (config, folder) = start();
-    let service = Service::new(config);
-    let (store, name) = (service.member(), shard("jobs.0"));
+    let (store, name) = (member(&config), shard("jobs.0"));
     let version = put(&*store, &name, None, "{}").await;
     let frozen = rusqlite::Connection::open(file(&folder, "")).unwrap();
     frozen.execute_batch("BEGIN IMMEDIATE").unwrap();
 
     let mut write = store.swap(&name, Some(version), "{}");
-    let newcomer = service.member();
+    let newcomer = member(&config);
     tokio::select! {
         biased;
         swap = &mut write => panic!("the write did not wait: {swap:?}"),
@@ -48,13 +51,12 @@ async fn a_locked_file_fails_writes_but_holds_up_no_read() {
 async fn members_meet_in_one_new_file_after_a_deletion_and_versions_go_on_rising() {
     for suffixes in [&[""][..], &["", "-wal", "-shm"], &["-wal"], &["-shm"]] {
         let (config, folder) = start();
-        let service = Service::new(config);
-        let (old, name) = (service.member(), shard("jobs.0"));
+        let (old, name) = (member(&config), shard("jobs.0"));
         let before = put(&*old, &name, None, "{}").await;
         suffixes.iter().for_each(|suffix| fs::remove_file(file(&folder, suffix)).unwrap());
 
         assert_eq!(old.swap(&name, Some(before), "{}").await, Ok(Swap::Conflict), "{suffixes:?}");
-        let after = put(&*service.member(), &name, None, "{}").await;
+        let after = put(&*member(&config), &name, None, "{}").await;
         assert!(after > before, "{suffixes:?}");
         assert_eq!(old.get(&name).await.unwrap().unwrap().version, after);
     }
@@ -63,7 +65,7 @@ async fn members_meet_in_one_new_file_after_a_deletion_and_versions_go_on_rising
 #[tokio::test]
 async fn a_replaced_file_wakes_the_watch_and_is_read_as_it_is() {
     let (config, folder) = start();
-    let (store, name) = (Service::new(config).member(), shard("jobs.0"));
+    let (store, name) = (member(&config), shard("jobs.0"));
     let saved = put(&*store, &name, None, "{}").await;
     let backup = folder.path().join("backup");
     let operator = rusqlite::Connection::open(file(&folder, "")).unwrap();
@@ -82,6 +84,6 @@ async fn a_replaced_file_wakes_the_watch_and_is_read_as_it_is() {
 async fn a_missing_folder_is_named() {
     let (config, folder) = start();
     drop(folder);
-    let error = Service::new(config).member().list(Kind::Shard).await.unwrap_err();
+    let error = member(&config).list(Kind::Shard).await.unwrap_err();
     assert!(error.0.contains("picket.db: cannot open it; its folder must exist"), "{error}");
 }

@@ -1,6 +1,7 @@
 //! What the protocol relies on, whatever the store.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -11,42 +12,43 @@ use tokio::time::timeout;
 
 use crate::support::store::{PATIENCE, put, shard, unique};
 
-/// Makes a test of each case. `$start` gives a `StoreConfig`, and whatever keeps its store alive.
-macro_rules! suite {
-    ($start:expr) => {
-        crate::stores::suite::suite!($start;
-            a_swap_needs_the_expected_version,
-            a_delete_needs_the_expected_version,
-            versions_rise_across_deletion_and_equal_values,
-            one_of_many_racing_members_wins,
-            services_kinds_and_odd_names_stay_apart,
-            a_list_is_complete_beyond_one_page,
-            a_dropped_call_spoils_no_later_one,
-            a_watch_tells_of_writes_and_removals
-        );
-    };
-    ($start:expr; $($case:ident),*) => {$(
-        #[tokio::test]
-        async fn $case() {
-            let (config, _alive) = $start;
-            crate::stores::suite::$case(&crate::stores::suite::Service::new(config)).await;
-        }
-    )*};
-}
-pub(crate) use suite;
+/// Opens a store for the service of that name.
+pub type Open<'a> = &'a dyn Fn(&str) -> Arc<dyn Store>;
 
-pub struct Service {
-    pub config: StoreConfig,
-    pub name: String,
+/// The cases share one server, and each has a service of its own.
+pub async fn run(open: Open<'_>) {
+    let service = || Service { open, name: unique("service-") };
+    a_swap_needs_the_expected_version(&service()).await;
+    a_delete_needs_the_expected_version(&service()).await;
+    versions_rise_across_deletion_and_equal_values(&service()).await;
+    one_of_many_racing_members_wins(&service()).await;
+    services_kinds_and_odd_names_stay_apart(&service()).await;
+    a_list_is_complete_beyond_one_page(&service()).await;
+    a_dropped_call_spoils_no_later_one(&service()).await;
+    a_watch_tells_of_writes_and_removals(&service()).await;
 }
 
-impl Service {
-    pub fn new(config: StoreConfig) -> Self {
-        Self { config, name: unique("service-") }
-    }
+pub async fn run_with(config: &StoreConfig) {
+    run(&|service| store::open(config, service).unwrap()).await;
+}
 
-    pub fn member(&self) -> Arc<dyn Store> {
-        store::open(&self.config, &self.name).unwrap()
+pub fn member(config: &StoreConfig) -> Arc<dyn Store> {
+    store::open(config, "jobs").unwrap()
+}
+
+/// The text of the error that a read gets.
+pub async fn refusal(store: &dyn Store) -> String {
+    store.list(Kind::Shard).await.expect_err("the store let it in").0
+}
+
+struct Service<'a> {
+    open: Open<'a>,
+    name: String,
+}
+
+impl Service<'_> {
+    fn member(&self) -> Arc<dyn Store> {
+        (self.open)(&self.name)
     }
 }
 
@@ -65,12 +67,28 @@ impl Watch {
         watch
     }
 
+    /// Writes until a write comes back as a hint, which one made while it reconnects need not.
+    pub async fn assert_follows(&mut self, writer: &dyn Store) {
+        let follows = async {
+            loop {
+                let name = shard(&unique("probe-"));
+                put(writer, &name, None, "{}").await;
+                while let Ok(change) = timeout(Duration::from_millis(500), self.next()).await {
+                    if matches!(change, Change::Written(record) if record.name == name) {
+                        return;
+                    }
+                }
+            }
+        };
+        timeout(PATIENCE, follows).await.expect("the watch did not come back");
+    }
+
     pub async fn next(&mut self) -> Change {
         timeout(PATIENCE, self.changes.recv()).await.expect("no hint came").unwrap()
     }
 }
 
-pub async fn a_swap_needs_the_expected_version(service: &Service) {
+async fn a_swap_needs_the_expected_version(service: &Service<'_>) {
     let (store, name) = (service.member(), shard("jobs.0"));
     assert_eq!(store.get(&name).await, Ok(None));
     assert_eq!(store.swap(&name, Some(1), "{}").await, Ok(Swap::Conflict));
@@ -83,7 +101,7 @@ pub async fn a_swap_needs_the_expected_version(service: &Service) {
     assert_eq!(service.member().get(&name).await, Ok(Some(expected)));
 }
 
-pub async fn a_delete_needs_the_expected_version(service: &Service) {
+async fn a_delete_needs_the_expected_version(service: &Service<'_>) {
     let (store, name) = (service.member(), shard("jobs.0"));
     let first = put(&*store, &name, None, "{}").await;
     let second = put(&*store, &name, Some(first), r#"{"n":2}"#).await;
@@ -94,7 +112,7 @@ pub async fn a_delete_needs_the_expected_version(service: &Service) {
     assert_eq!(store.get(&name).await, Ok(None));
 }
 
-pub async fn versions_rise_across_deletion_and_equal_values(service: &Service) {
+async fn versions_rise_across_deletion_and_equal_values(service: &Service<'_>) {
     let (store, name) = (service.member(), shard("jobs.0"));
     let first = put(&*store, &name, None, "{}").await;
     let second = put(&*store, &name, Some(first), "{}").await;
@@ -104,7 +122,7 @@ pub async fn versions_rise_across_deletion_and_equal_values(service: &Service) {
     assert_eq!(store.swap(&name, Some(second), "{}").await, Ok(Swap::Conflict));
 }
 
-pub async fn one_of_many_racing_members_wins(service: &Service) {
+async fn one_of_many_racing_members_wins(service: &Service<'_>) {
     let members: Vec<_> = (0..6).map(|_| service.member()).collect();
     let (name, mut expected) = (shard("jobs.0"), None);
     for _ in 0..10 {
@@ -117,7 +135,7 @@ pub async fn one_of_many_racing_members_wins(service: &Service) {
     }
 }
 
-pub async fn services_kinds_and_odd_names_stay_apart(service: &Service) {
+async fn services_kinds_and_odd_names_stay_apart(service: &Service<'_>) {
     let store = service.member();
     let long = "x".repeat(300);
     let mut ids = ["a-b", "a_b", "A_b", "a.b", "a/b", "é %'", "-", &long, &format!("{long}y")]
@@ -128,7 +146,7 @@ pub async fn services_kinds_and_odd_names_stay_apart(service: &Service) {
     }
     put(&*store, &Name { kind: Kind::Shape, id: "a-b".into() }, None, "{}").await;
     for suffix in ["x", "/shard", ".shard", "_É"] {
-        let other = store::open(&service.config, &format!("{}{suffix}", service.name)).unwrap();
+        let other = (service.open)(&format!("{}{suffix}", service.name));
         assert_eq!(other.list(Kind::Shard).await, Ok(vec![]));
         put(&*other, &shard("b"), None, "{}").await;
     }
@@ -139,7 +157,7 @@ pub async fn services_kinds_and_odd_names_stay_apart(service: &Service) {
     assert_eq!(store.list(Kind::Session).await, Ok(vec![]));
 }
 
-pub async fn a_list_is_complete_beyond_one_page(service: &Service) {
+async fn a_list_is_complete_beyond_one_page(service: &Service<'_>) {
     let store = &*service.member();
     let write = |number| async move {
         let name = shard(&format!("jobs.{number}"));
@@ -156,7 +174,7 @@ pub async fn a_list_is_complete_beyond_one_page(service: &Service) {
     assert_eq!(listed, records);
 }
 
-pub async fn a_dropped_call_spoils_no_later_one(service: &Service) {
+async fn a_dropped_call_spoils_no_later_one(service: &Service<'_>) {
     let (store, name) = (service.member(), shard("jobs.0"));
     let mut version = None;
     for round in 0..10 {
@@ -166,10 +184,10 @@ pub async fn a_dropped_call_spoils_no_later_one(service: &Service) {
     assert_eq!(store.get(&name).await.unwrap().map(|record| record.version), version);
 }
 
-pub async fn a_watch_tells_of_writes_and_removals(service: &Service) {
+async fn a_watch_tells_of_writes_and_removals(service: &Service<'_>) {
     let (store, name) = (service.member(), shard("jobs.0"));
     let mut watch = Watch::start(service.member()).await;
-    put(&*Service::new(service.config.clone()).member(), &name, None, "{}").await;
+    put(&*(service.open)(&unique("other-")), &name, None, "{}").await;
     let version = put(&*store, &name, None, r#"{"n":1}"#).await;
     let record = Record { name: name.clone(), version, value: r#"{"n":1}"#.into() };
     assert_eq!(watch.next().await, Change::Written(record));

@@ -8,3 +8,5 @@ pub mod picket;
 pub mod process;
 pub mod resource;
 pub mod wait;
+
+pub mod servers;
