@@ -8,6 +8,8 @@ mod logging;
 
 mod schema;
 
+mod status;
+
 mod sql;
 
 use std::io::{self, IsTerminal};
@@ -57,6 +59,8 @@ enum Command {
 
     Sql(sql::Args),
 
+    Status(status::Args),
+
     Schema(schema::Args),
 
     Completions(completions::Args),
@@ -69,6 +73,8 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args, &config),
 
         Command::Sql(args) => sql::run(args, &config),
+
+        Command::Status(args) => status::run(args, &config),
 
         Command::Schema(args) => schema::run(args, &config),
 

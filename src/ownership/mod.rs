@@ -1,5 +1,6 @@
 //! Who holds which shard: the lease protocol, its driver, and what the data path sees of them.
 
+pub mod census;
 mod driver;
 pub mod protocol;
 pub mod records;

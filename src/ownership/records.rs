@@ -25,6 +25,9 @@ pub struct SessionRecord {
     pub ttl_ms: u64,
     /// Counts the member's attempts, so that it knows which one landed.
     pub renewal: u64,
+    /// The member's wall clock, in milliseconds since 1970. It is for people only.
+    #[serde(default)]
+    pub renewed_ms: u64,
     /// `HOST:PORT` of its inbound port.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
@@ -47,7 +50,8 @@ pub struct SessionRecord {
 /// A grant of a shard, or its release. It changes only at handoff, so its version is its fence.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShardRecord {
-    /// The holder, or `None` in a release.
+    /// The holder, or `None` in a release. It is never left out.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub session: Option<SessionId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub member: Option<String>,

@@ -140,6 +140,7 @@ impl Protocol {
             member: self.settings.member.clone(),
             ttl_ms: self.settings.ttl_ms(),
             renewal,
+            renewed_ms: self.time.unix_ms,
             address: self.settings.address.clone(),
             token: self.settings.token.0.clone(),
             contends: self.leases_in(Stance::Contend).into_iter().cloned().collect(),

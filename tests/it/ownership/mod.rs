@@ -1,8 +1,11 @@
 //! The lease protocol: exactly and at random in simulated time, and then on a real store.
 
+mod driver;
 mod handoff;
 mod leases;
+mod records;
 mod simulation;
+mod status;
 mod world;
 
 use std::time::Duration;

@@ -19,7 +19,7 @@ use traffic::Traffic;
 use super::ms;
 use super::world::{CLEANUP, Link, RENEW, TTL, World, settings};
 
-const SEEDS: Range<u64> = 0..2000;
+const SEEDS: Range<u64> = 0..3000;
 const MOST_MEMBERS: usize = 4;
 /// The default times allow for 14% either way.
 const DRIFT_PPM: i64 = 100_000;
