@@ -81,7 +81,7 @@ impl Reporter {
             Output::Problem(problem) => {
                 match &problem {
                     Some(problem) => tracing::warn!("{problem}"),
-                    None => tracing::info!("the store is working again"),
+                    None => tracing::info!("the problem has cleared"),
                 }
                 *ownership.store_problem.lock() = problem;
             }

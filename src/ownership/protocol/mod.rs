@@ -35,6 +35,9 @@ use super::{Peer, Placement, Reason, Session, Stance, Tenure};
 use crate::clock::Moment;
 use crate::store::{Change, Swap};
 
+const NO_ANSWER: &str = "the store did not answer in time: check that it runs and can be reached, \
+                         or raise store.ttl if it is merely slow";
+
 /// What the protocol asks of its driver, or tells it. The order matters.
 #[derive(Debug)]
 pub enum Output {
@@ -148,8 +151,8 @@ impl Protocol {
     ) -> (Moment, Vec<Output>) {
         self.time = Time { now, unix_ms, wake: now + self.settings.ttl };
         if self.phase != Phase::Stopped {
-            while let Some(id) = self.calls.overdue(&mut self.time) {
-                self.answer(now, id, Err("the store did not answer in time".into()));
+            while let Some(call) = self.calls.overdue(&mut self.time) {
+                self.answer(now, call, Err(NO_ANSWER.into()));
             }
             self.check_shapes();
             self.take_stances(stance);

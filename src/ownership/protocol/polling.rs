@@ -99,12 +99,10 @@ impl Protocol {
                 // However many there are, all members together read under 10,000 records a second.
                 let members = self.view.sessions.len() as u64 + 50;
                 let at_rest = last + settings.renew.max(settings.per_shard(100 * members));
-                match self.spreads.iter().any(|spread| spread.unsettled) {
-                    true => {
-                        at_rest.min(last.max(self.view.last_shard_news) + settings.eager_poll())
-                    }
-                    false => at_rest,
-                }
+                // While hints keep coming, a member that waits has no need to ask.
+                let waiting = self.spreads.iter().filter_map(|spread| spread.unsettled_since).min();
+                let quiet = waiting.map(|since| since.max(last).max(self.view.last_shard_news));
+                quiet.map_or(at_rest, |since| at_rest.min(since + settings.eager_poll()))
             }
             _ => last + settings.renew * 30,
         }

@@ -21,8 +21,8 @@ pub struct Spread {
     /// Who gets a shard that it gives up outside the plan.
     pub stand_in: Option<SessionId>,
     pub vacant: usize,
-    /// It is waiting for a change in the shards' records.
-    pub unsettled: bool,
+    /// Since when it has been waiting for a change in the shards' records.
+    pub unsettled_since: Option<Moment>,
     pub misses_records: bool,
     planned_at: Option<Moment>,
     /// When time alone will change the plan.
@@ -83,7 +83,9 @@ impl Protocol {
             let (to, view) = (candidates[to], self.view.shard((lease, shard)));
             let vacant = matches!(shards[shard as usize], Whose::Vacant | Whose::Reserved(_));
             spread.vacant += usize::from(vacant);
-            spread.unsettled |= vacant || to == self.own.id;
+            if vacant || to == self.own.id {
+                spread.unsettled_since = old.unsettled_since.or(Some(now));
+            }
             if vacant && to == self.own.id {
                 spread.claims.push((shard, view.seen.version));
             } else if vacant {

@@ -3,6 +3,7 @@
 //! Whatever a test is about, the world checks each grant against the promises as it is made.
 
 mod member;
+mod network;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,22 +11,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use member::*;
+use network::Event;
 use picket::config::Secret;
 use picket::fence::Fence;
 use picket::ownership::protocol::{Output, Reply, Request, Settings};
-use picket::ownership::{Placement, Stance, Tenure};
+use picket::ownership::{Placement, Reason, Stance, Tenure};
 use picket::store::Kind;
 pub use store::MemoryStore;
-
-/// One way between a member and the store.
-pub const LATENCY: Duration = Duration::from_millis(1);
-
-enum Event {
-    Arrive(u64, Request),
-    Deliver(Input),
-    Watch,
-    Wake,
-}
 
 pub struct World {
     pub now: Duration,
@@ -62,7 +54,7 @@ impl World {
             members: Vec::new(),
             violation: None,
             grants: 0,
-            watch_delay: LATENCY,
+            watch_delay: Duration::from_millis(1),
             serve: MemoryStore::apply,
             after_renewal: |_, _| {},
             shards,
@@ -90,7 +82,7 @@ impl World {
     pub fn crash(&mut self, member: usize) {
         self.members[member].protocol = None;
         self.members[member].tenures.values().for_each(|tenure| {
-            tenure.end(picket::ownership::Reason::Shutdown);
+            tenure.end(Reason::Shutdown);
         });
         self.members[member].tenures.clear();
     }
@@ -168,104 +160,6 @@ impl World {
         self.now - start
     }
 
-    pub fn advance(&mut self, span: Duration) {
-        let end = self.now + span;
-        self.announce_changes();
-        while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= end) {
-            let ((at, _), (member, event)) = next.remove_entry();
-            self.now = at;
-            self.handle(member, event);
-        }
-        self.now = end;
-    }
-
-    fn schedule(&mut self, at: Duration, member: usize, event: Event) {
-        self.events_made += 1;
-        self.events.insert((at, self.events_made), (member, event));
-    }
-
-    fn wake_at(&mut self, member: usize, at: Duration) {
-        if self.members[member].wake.is_none_or(|wake| at < wake) {
-            self.members[member].wake = Some(at);
-            self.schedule(at, member, Event::Wake);
-        }
-    }
-
-    /// Sends a message over the member's link, which may lose it or hold it up.
-    fn transmit(&mut self, member: usize, delay: Duration, event: Event) {
-        let link = self.members[member].link;
-        let mishap = self.random.f64() < link.mishaps;
-        if link.silent || mishap && self.random.bool() {
-            return;
-        }
-        let late =
-            if mishap { TTL.mul_f64(2.0 * self.random.f64().powi(3)) } else { Duration::ZERO };
-        if let (true, Event::Deliver(input)) = (mishap && self.random.bool(), &event) {
-            self.schedule(self.now + delay, member, Event::Deliver(input.clone()));
-        }
-        self.schedule(self.now + delay + late, member, event);
-    }
-
-    fn handle(&mut self, member: usize, event: Event) {
-        match event {
-            Event::Arrive(call, request) => {
-                let link = self.members[member].link;
-                let answer = match request {
-                    Request::Raise { .. } if link.raises_fail => Err("the database is down".into()),
-                    _ if link.refusing => Err("connection refused".into()),
-                    _ => Ok((self.serve)(&mut self.store, &request)),
-                };
-                let answer = Event::Deliver(Input::Answer(call, answer));
-                self.transmit(member, LATENCY + link.answer_delay, answer);
-                self.announce_changes();
-            }
-            Event::Deliver(input) => {
-                self.members[member].inbox.push(input);
-                self.poke(member);
-            }
-            Event::Watch => self.deliver_changes(member),
-            Event::Wake if self.members[member].wake == Some(self.now) => {
-                self.members[member].wake = None;
-                match self.members[member].frozen_until {
-                    thaw if thaw > self.now => self.wake_at(member, thaw),
-                    _ => self.step(member),
-                }
-            }
-            Event::Wake => {}
-        }
-    }
-
-    fn announce_changes(&mut self) {
-        if std::mem::replace(&mut self.log_announced, self.store.log.len()) < self.store.log.len() {
-            let idle: Vec<_> = self.running().filter(|at| !self.watching.contains(at)).collect();
-            for member in idle {
-                self.watching.insert(member);
-                self.schedule(self.now + self.watch_delay, member, Event::Watch);
-            }
-        }
-    }
-
-    fn deliver_changes(&mut self, index: usize) {
-        self.watching.remove(&index);
-        let member = &mut self.members[index];
-        let news = std::mem::replace(&mut member.log_read, self.store.log.len())..member.log_read;
-        let (link, now) = (member.link, member.clock(self.now));
-        if link.watch_silent || link.silent || link.refusing {
-            return;
-        }
-        match &mut member.protocol {
-            // The usual case, kept quick for worlds of a thousand members.
-            Some(protocol) if link.mishaps == 0.0 && member.frozen_until <= self.now => {
-                self.store.log[news].iter().for_each(|change| protocol.hint(now, change));
-                self.poke(index);
-            }
-            _ => news.for_each(|at| {
-                let hint = Input::Hint(self.store.log[at].clone());
-                self.transmit(index, Duration::ZERO, Event::Deliver(hint));
-            }),
-        }
-    }
-
     fn step(&mut self, index: usize) {
         let member = &mut self.members[index];
         let now = member.clock(self.now);
@@ -285,11 +179,7 @@ impl World {
     fn take(&mut self, index: usize, output: Output) {
         let member = &mut self.members[index];
         match output {
-            Output::Call(call) => {
-                member.calls.push(self.now);
-                let delay = LATENCY + member.link.call_delay;
-                self.transmit(index, delay, Event::Arrive(call.id, call.request));
-            }
+            Output::Call(call) => self.send_call(index, call),
             Output::Placed { shard, placement, .. } => {
                 if !member.place(shard, &placement) || member.tenures.contains_key(&shard) {
                     self.violate(format!("member {index} went back to {placement:?}"));
