@@ -1,5 +1,7 @@
 //! Picket holds leases for an application and fences its writes. ARCHITECTURE.md is the map.
 
+pub mod admin;
+
 pub mod cli;
 
 pub mod clock;
@@ -17,6 +19,8 @@ pub mod ownership;
 pub mod sql;
 
 pub mod request;
+
+pub mod sidecar;
 
 pub mod store;
 

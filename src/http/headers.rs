@@ -20,7 +20,15 @@ pub fn remove_stamps(headers: &mut HeaderMap) {
         let rest = name.strip_prefix("picket").and_then(|rest| rest.strip_prefix(['-', '_', '.']));
         matches!(rest, Some("fence" | "shard" | "tenant" | "context" | "forwarded"))
     });
-    if has_baggage && context_in_baggage(headers).next().is_some() {
+    if has_baggage {
+        remove_context(headers);
+    }
+}
+
+/// For an answer, in which a handler may have echoed its request's headers.
+pub fn remove_context(headers: &mut HeaderMap) {
+    headers.remove(CONTEXT);
+    if context_in_baggage(headers).next().is_some() {
         set_baggage(headers, None);
     }
 }

@@ -15,16 +15,19 @@ mod server;
 mod stream;
 pub mod tunnel;
 mod upstream;
+mod upstreams;
 mod workers;
 
-pub use body::{Body, BodyError, json};
+pub use body::{Body, BodyError, Feed, json};
 pub use exchange::send;
+pub use link::Link;
 pub use pass::{Outcome, Pass, Unguarded};
 pub use port::{Accepting, Client, Port, raise_file_limit};
 pub use refusal::{Code, Refusal};
 pub use server::{HalfClose, Handler, Server};
 pub use stream::{Greeting, Stream};
 pub use upstream::Upstream;
+pub use upstreams::Upstreams;
 pub use workers::Workers;
 
 pub type Request = http::Request<Body>;
@@ -35,3 +38,6 @@ const MAX_HEADER_BYTES: u32 = 128 * 1024;
 /// How much one HTTP/2 stream, and all of a connection's, may send ahead of the reader.
 const STREAM_WINDOW: u32 = 1024 * 1024;
 const CONNECTION_WINDOW: u32 = 8 * STREAM_WINDOW;
+/// For a request's headers, and so also for an idle connection. It is above the 60 s after which
+/// most load balancers close theirs, so that they close first.
+const HEADER_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(65);

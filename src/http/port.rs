@@ -15,7 +15,6 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use super::{Code, Workers};
-use crate::metrics;
 
 const MAX_CONNECTIONS: u64 = 65_536;
 /// Kept back for the store, so that a flood of connections costs no lease.
@@ -164,16 +163,12 @@ fn connection_limit() -> usize {
 }
 
 fn shed(stream: &TcpStream, limit: usize) {
-    let code = Code::Overloaded.as_str();
-    metrics::REFUSED.with_label_values(&[code]).inc();
-    let detail = format!(
-        "picket is at its limit of {limit} connections. Nothing ran. Retry, or raise its limit on open files."
-    );
-    let body = serde_json::json!({ "status": 503, "code": code, "detail": detail }).to_string();
-    let head = "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/problem+json\r\nRetry-After: 1\r\nConnection: close";
+    let refusal = Code::Overloaded.because(format!(
+        "Picket is at its limit of {limit} connections. Nothing ran. Retry, or raise its limit on open files."
+    ));
+    refusal.count();
     // The client may be gone already, and then nothing is owed to it.
-    let _ = SockRef::from(stream)
-        .send(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes());
+    let _ = SockRef::from(stream).send(&refusal.to_wire());
 }
 
 /// Soft limits are often 1,024, for the sake of programs that call `select`.

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use prometheus::IntCounter;
 
 use super::{Response, json};
 use crate::metrics;
@@ -85,8 +86,12 @@ impl Code {
     /// Makes every code's series exist before the first refusal.
     pub fn register_metrics() {
         for code in Self::ALL {
-            metrics::REFUSED.with_label_values(&[code.as_str()]);
+            code.counter();
         }
+    }
+
+    pub fn counter(self) -> IntCounter {
+        metrics::REFUSED.with_label_values(&[self.as_str()])
     }
 }
 
@@ -98,11 +103,29 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    pub fn count(&self) {
+        self.code.counter().inc();
+        tracing::debug!(code = self.code.as_str(), detail = ?self.detail, "refused a request");
+    }
+
+    /// A whole HTTP/1.1 answer, for a connection that hyper never gets.
+    pub fn to_wire(&self) -> Vec<u8> {
+        let row = self.code.row();
+        let body = self.problem_json(&row).to_string();
+        let head = format!(
+            "HTTP/1.1 {} \r\nContent-Type: application/problem+json\r\nProxy-Status: {}\r\nRetry-After: 1\r\n\
+             Connection: close\r\nContent-Length: {}\r\n\r\n",
+            row.status,
+            row.proxy_status,
+            body.len(),
+        );
+        (head + &body).into()
+    }
+
     /// Also counts the refusal.
     pub fn into_response(self, grpc: bool) -> Response {
+        self.count();
         let row = self.code.row();
-        metrics::REFUSED.with_label_values(&[row.name]).inc();
-        tracing::debug!(code = row.name, detail = ?self.detail, "refused a request");
         let mut response = if grpc { self.grpc(&row) } else { self.problem(&row) };
         let headers = response.headers_mut();
         headers.insert(PROXY_STATUS, HeaderValue::from_static(row.proxy_status));
@@ -114,14 +137,13 @@ impl Refusal {
         response
     }
 
+    fn problem_json(&self, row: &Row) -> serde_json::Value {
+        serde_json::json!({ "status": row.status, "code": row.name, "detail": self.detail })
+    }
+
     fn problem(&self, row: &Row) -> Response {
         let status = StatusCode::from_u16(row.status).expect("the table holds valid statuses");
-        let mut response = json(&serde_json::json!({
-            "title": status.canonical_reason(),
-            "status": row.status,
-            "code": row.name,
-            "detail": self.detail,
-        }));
+        let mut response = json(&self.problem_json(row));
         *response.status_mut() = status;
         response
             .headers_mut()

@@ -21,14 +21,11 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::{
-    Accepting, Body, CONNECTION_WINDOW, Client, Greeting, MAX_HEADER_BYTES, Port, Refusal, Request,
-    Response, STREAM_WINDOW, Stream, Workers, headers,
+    Accepting, Body, CONNECTION_WINDOW, Client, Greeting, HEADER_TIMEOUT, MAX_HEADER_BYTES, Port,
+    Refusal, Request, Response, STREAM_WINDOW, Stream, Workers, headers,
 };
 use crate::tls::Reloading;
 
-/// For a request's headers, and so also for an idle connection. It is above the 60 s after which
-/// most load balancers close theirs, so that they close first.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(65);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_STREAMS: u32 = 1024;
 
@@ -124,7 +121,7 @@ impl Server {
         });
         let greeting = tokio::select! {
             biased;
-            greeting = timeout(HEADER_TIMEOUT, stream.greeting()) => greeting.ok().and_then(Result::ok),
+            greeting = stream.greeting_in_time() => greeting,
             _ = &mut closed => None,
         };
         match greeting {

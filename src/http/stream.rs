@@ -11,6 +11,8 @@ use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::timeout;
 
+use super::HEADER_TIMEOUT;
+
 /// How long a peer that has been told goodbye may go on sending.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -85,6 +87,18 @@ impl Stream {
                 return Ok(Greeting::Other);
             }
             self.unread = buffer.freeze();
+        }
+    }
+
+    /// `None` if the client goes, or says nothing for as long as a request's headers may take.
+    pub async fn greeting_in_time(&mut self) -> Option<Greeting> {
+        timeout(HEADER_TIMEOUT, self.greeting()).await.ok()?.ok()
+    }
+
+    /// Resolves when a server sends or closes unasked. What it sent is kept for the next reader.
+    pub async fn speaks_first(&mut self) {
+        if let Ok(byte) = self.io.read_u8().await {
+            self.unread = vec![byte].into();
         }
     }
 

@@ -130,9 +130,13 @@ impl Upstream {
     }
 
     /// A connection for bytes that picket does not read.
+    pub async fn stream(&self) -> Result<Stream, Refusal> {
+        Ok(self.connect(false).await.map_err(|error| self.unreachable(&error))?.0)
+    }
+
+    /// The same with no TLS, to a server that is not known in advance.
     pub async fn raw(origin: Origin) -> Result<Stream, Refusal> {
-        let upstream = Self::plain(origin);
-        Ok(upstream.connect(false).await.map_err(|error| upstream.unreachable(&error))?.0)
+        Self::plain(origin).stream().await
     }
 
     fn unreachable(&self, error: &io::Error) -> Refusal {

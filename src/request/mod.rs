@@ -5,12 +5,12 @@ mod key;
 mod path;
 
 use http::Method;
-use http::header::UPGRADE;
+use http::header::{HOST, UPGRADE};
 
 pub use key::{MAX_KEYED_BODY, Touched, key_of, resource_key};
 pub use path::{Extent, Parameters, Path};
 
-use crate::config::{Resource, Route};
+use crate::config::{Origin, Resource, Route};
 use crate::http::{Code, Refusal, Request, headers};
 
 /// The methods that frameworks may take a request for, other than its own.
@@ -76,4 +76,13 @@ fn takes(route: &Route, method: &Method) -> bool {
         own.as_str().eq_ignore_ascii_case(method.as_str())
             || own == Method::GET && method == Method::HEAD
     })
+}
+
+/// The origin in the `Host` header, or in its HTTP/2 counterpart.
+pub fn host(request: &Request) -> Option<Origin> {
+    let authority = match request.headers().get(HOST) {
+        Some(host) => host.as_bytes().try_into().ok()?,
+        None => request.uri().authority()?.clone(),
+    };
+    Some(Origin::new(false, &authority))
 }

@@ -1,0 +1,199 @@
+//! Telling which resource a request is for, however its origin is spelled.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use dashmap::DashMap;
+use http::HeaderValue;
+use prometheus::IntCounter;
+
+use crate::clock::Moment;
+use crate::config::{Config, Origin, Resource, ResourceUrl, Route, Segment};
+use crate::http::{Refusal, Request, Upstream};
+use crate::metrics;
+use crate::request::{self, Extent, Path};
+
+const ADDRESSES_KEPT_FOR: Duration = Duration::from_secs(5);
+const NAMES_REMEMBERED: usize = 4096;
+const WHOLE_ORIGIN: &Route = &Route { method: None, segments: Vec::new() };
+
+pub struct Target {
+    pub resource: Resource,
+    pub upstream: Upstream,
+    pub host: HeaderValue,
+    pub has_tenants: bool,
+    pub stamped: IntCounter,
+    /// Its `url`, its `via` and its local port.
+    names: Vec<Origin>,
+}
+
+pub struct Targets {
+    /// The longest prefix comes first.
+    all: Vec<Target>,
+    addresses: DashMap<String, (Moment, Arc<[IpAddr]>)>,
+}
+
+impl Target {
+    fn new(resource: &Resource, origin: &Origin) -> anyhow::Result<Self> {
+        let mut names = vec![origin.clone()];
+        let default_port = if origin.https { 443 } else { 80 };
+        if origin.port == 443 && origin.https {
+            // The application speaks plain HTTP, so its URL has no reason to name port 443.
+            names.push(Origin { port: 80, ..origin.clone() });
+        }
+        names.extend(resource.via.clone());
+        names.extend(resource.listen.map(Origin::from));
+        let host = origin.to_string();
+        let is_tenant =
+            |segment: &Segment| matches!(segment, Segment::Parameter(name) if name == "tenant");
+        Ok(Self {
+            upstream: Upstream::new(
+                resource.via.as_ref().unwrap_or(origin).clone(),
+                resource.tls.as_ref(),
+            )?,
+            host: host.strip_suffix(&format!(":{default_port}")).unwrap_or(&host).parse()?,
+            has_tenants: resource.route.iter().flat_map(|route| &route.segments).any(is_tenant),
+            stamped: metrics::STAMPED.with_label_values(&[&resource.name]),
+            resource: resource.clone(),
+            names,
+        })
+    }
+
+    pub fn is_tcp(&self) -> bool {
+        matches!(self.resource.url, ResourceUrl::Tcp(_))
+    }
+
+    /// A request to the resource's `listen` port names that port, which means nothing further on.
+    pub fn is_local_port(&self, destination: &Origin) -> bool {
+        let is_local = || {
+            destination.host == "localhost"
+                || destination.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        };
+        self.resource.listen.is_some_and(|listen| listen.port() == destination.port && is_local())
+            && !same(&self.names[0], destination)
+    }
+
+    fn prefix(&self) -> &Route {
+        match &self.resource.url {
+            ResourceUrl::Http { prefix, .. } => prefix,
+            ResourceUrl::Tcp(_) | ResourceUrl::Postgres(_) => WHOLE_ORIGIN,
+        }
+    }
+
+    fn is_named(&self, origin: &Origin) -> bool {
+        self.names.iter().any(|name| same(name, origin))
+    }
+}
+
+fn same(a: &Origin, b: &Origin) -> bool {
+    a.port == b.port && a.host.trim_end_matches('.') == b.host.trim_end_matches('.')
+}
+
+impl Targets {
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
+        let mut all = Vec::new();
+        for resource in &config.resources {
+            if let ResourceUrl::Http { origin, .. } | ResourceUrl::Tcp(origin) = &resource.url {
+                all.push(Target::new(resource, origin)?);
+            }
+        }
+        all.sort_by_key(|target| std::cmp::Reverse(target.prefix().segments.len()));
+        Ok(Self { all, addresses: DashMap::new() })
+    }
+
+    /// The resource that serves the request's origin, and whether the path lies under its prefix.
+    pub async fn find(
+        &self,
+        destination: &Origin,
+        request: &Request,
+    ) -> Result<Option<(&Target, bool)>, Refusal> {
+        let named = self.all.iter().find(|target| target.is_named(destination));
+        // Through a local port, the resource's neighbours at its origin are protected too.
+        let origin =
+            named.filter(|it| it.is_local_port(destination)).map_or(destination, |it| &it.names[0]);
+        if let Some(target) = self.under_prefix(request, |_, target| target.is_named(origin))? {
+            return Ok(Some((target, true)));
+        }
+        Box::pin(async {
+            if let Some(host) = request::host(request)
+                && let Some(target) =
+                    self.under_prefix(request, |_, target| target.is_named(&host))?
+            {
+                return Ok(Some((target, true)));
+            }
+            let there = self.at_address(origin).await;
+            let target = self.under_prefix(request, |index, _| there.contains(&index))?;
+            Ok(target.map(|target| (target, true)).or(named.map(|target| (target, false))))
+        })
+        .await
+    }
+
+    /// A resource that a connection to `destination` would reach.
+    pub async fn at(&self, destination: &Origin) -> Option<&Target> {
+        match self.all.iter().find(|target| target.is_named(destination)) {
+            None => self.at_address(destination).await.first().map(|index| &self.all[*index]),
+            named => named,
+        }
+    }
+
+    fn under_prefix(
+        &self,
+        request: &Request,
+        serves: impl Fn(usize, &Target) -> bool + Copy,
+    ) -> Result<Option<&Target>, Refusal> {
+        let candidates =
+            self.all.iter().enumerate().filter(move |(index, target)| serves(*index, target));
+        if let Some((_, only)) =
+            candidates.clone().next().filter(|(_, it)| it.prefix().segments.is_empty())
+        {
+            return Ok(Some(only));
+        }
+        let found = Path::new(request.uri().path())
+            .find(candidates.map(|(index, it)| (index, it.prefix())), Extent::Prefix)?;
+        Ok(found.map(|(index, _)| &self.all[index]))
+    }
+
+    async fn at_address(&self, destination: &Origin) -> Vec<usize> {
+        let mut there = Vec::new();
+        for (index, target) in self.all.iter().enumerate() {
+            for name in target.names.iter().filter(|name| name.port == destination.port) {
+                let (ours, theirs) =
+                    (self.resolve(&name.host).await, self.resolve(&destination.host).await);
+                if ours.iter().any(|address| theirs.contains(address)) {
+                    there.push(index);
+                }
+            }
+        }
+        there
+    }
+
+    /// While the resolver fails, a name keeps the addresses that it last had.
+    async fn resolve(&self, host: &str) -> Arc<[IpAddr]> {
+        let known = self.addresses.get(host).map(|known| known.clone());
+        if let Some((_, addresses)) = known.as_ref().filter(|(until, _)| Moment::now() < *until) {
+            return addresses.clone();
+        }
+        let addresses: Arc<[IpAddr]> = match tokio::net::lookup_host((host, 0)).await {
+            Ok(found) => found.map(|address| reached(address.ip())).collect(),
+            Err(_) => known.map(|(_, addresses)| addresses).unwrap_or_default(),
+        };
+        if self.addresses.len() >= NAMES_REMEMBERED {
+            self.addresses.retain(|host, _| {
+                self.all.iter().flat_map(|it| &it.names).any(|name| name.host == *host)
+            });
+        }
+        self.addresses
+            .insert(host.to_owned(), (Moment::now() + ADDRESSES_KEPT_FOR, addresses.clone()));
+        addresses
+    }
+}
+
+/// Where the kernel really sends a connection to this address.
+fn reached(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        address => address,
+    }
+}
