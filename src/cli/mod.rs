@@ -6,7 +6,11 @@ mod completions;
 
 mod logging;
 
+mod run;
+
 mod schema;
+
+mod sidecar_call;
 
 mod status;
 
@@ -17,6 +21,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::ConfigError;
 
@@ -55,11 +60,19 @@ command line is wrong.";
 /// Each command's help is the doc comment of its `Args`.
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
+
     Check(check::Args),
 
     Sql(sql::Args),
 
     Status(status::Args),
+
+    Release(sidecar_call::Release),
+
+    Rejoin(sidecar_call::Rejoin),
+
+    Drain(sidecar_call::Drain),
 
     Schema(schema::Args),
 
@@ -76,6 +89,14 @@ pub fn main() -> ExitCode {
 
         Command::Status(args) => status::run(args, &config),
 
+        Command::Run(args) => run::run(args, &config),
+
+        Command::Release(args) => sidecar_call::release(args, &config),
+
+        Command::Rejoin(args) => sidecar_call::rejoin(args, &config),
+
+        Command::Drain(args) => sidecar_call::drain(args, &config),
+
         Command::Schema(args) => schema::run(args, &config),
 
         Command::Completions(args) => completions::run(args, &config),
@@ -91,6 +112,26 @@ fn report(error: &anyhow::Error) -> ExitCode {
     eprintln!("error: {error}");
     error.chain().skip(1).for_each(|cause| eprintln!("  caused by: {cause}"));
     ExitCode::FAILURE
+}
+
+pub fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A look-up of a name, or a call to a frozen store, may never return.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Resolves on SIGTERM or SIGINT. Call it early: from then on neither ends the process by itself.
+pub fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 fn wants_colour(stream: &impl IsTerminal) -> bool {

@@ -143,7 +143,10 @@ impl Verifier {
             Value::String(text) => text.clone(),
             Value::Number(number) => number.to_string(),
             _ => {
-                return Err(unauthenticated(&format!("the token lacks the claim `{}`", self.claim)));
+                return Err(unauthenticated(&format!(
+                    "the token lacks the claim `{}`",
+                    self.claim
+                )));
             }
         };
         let claims = Claims { identity, expires: all["exp"].as_f64().unwrap_or_default() };

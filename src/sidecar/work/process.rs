@@ -244,6 +244,10 @@ impl Process {
             if waits && !said && !self.contention.facts(self.lease).draining {
                 self.say_awaits_rejoin();
             }
+            if waits {
+                // Won in the instant before the process was pinned to the last one, and of no use.
+                self.table().tenures().for_each(|tenure| tenure.close(Reason::Released));
+            }
             said = waits;
         }
     }
