@@ -2,12 +2,15 @@
 
 use std::fmt;
 
-use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use annotate_snippets::{Annotation, AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use indexmap::IndexMap;
 
-use super::place::{Location, Place};
+use super::place::{Line, Location, Place};
 
 /// Past this many, errors are only counted.
 const MAX_SHOWN: usize = 50;
+/// Marks that are at most this many lines apart share one excerpt.
+const MAX_GAP: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
@@ -54,18 +57,27 @@ impl Diagnostic {
             None => Level::ERROR.primary_title(&self.message),
         };
         let mut group = Group::with_title(title);
+        let mut files = IndexMap::<_, Vec<_>>::new();
         for (index, (location, label)) in self.labels.iter().enumerate() {
-            group = match location {
-                Location::Line { path, line, text, span } => {
-                    let kind = [AnnotationKind::Primary, AnnotationKind::Context][index.min(1)];
-                    let mark = kind.span(span.clone()).label((!label.is_empty()).then_some(label));
-                    let snippet = Snippet::source(text).line_start(*line);
-                    group.element(snippet.path(path.to_string_lossy()).annotation(mark))
+            let kind = if index == 0 { AnnotationKind::Primary } else { AnnotationKind::Context };
+            match location {
+                Location::Line(line) => {
+                    files.entry(&line.path).or_default().push((line, kind, label))
                 }
-                Location::Variable(name) => group
-                    .element(Origin::path(format!("the variable {name}")))
-                    .elements((!label.is_empty()).then(|| Level::NOTE.message(plain(label)))),
-            };
+                Location::Variable(name) => {
+                    group = group
+                        .element(Origin::path(format!("the variable {}", plain(name))))
+                        .elements((!label.is_empty()).then(|| Level::NOTE.message(plain(label))));
+                }
+            }
+        }
+        for (path, mut marks) in files {
+            marks.sort_by_key(|(line, ..)| line.number);
+            let near = marks.chunk_by(|(a, ..), (b, ..)| match b.number - a.number {
+                0 => a.text == b.text,
+                gap => gap <= MAX_GAP,
+            });
+            group = group.elements(near.map(|marks| snippet(marks).path(path.to_string_lossy())));
         }
         let group = group
             .elements(self.notes.iter().map(|note| Level::NOTE.message(plain(note))))
@@ -75,8 +87,25 @@ impl Diagnostic {
     }
 }
 
-/// The renderer leaves escape sequences in notes, and a name from the file could hold one.
-fn plain(text: &str) -> String {
+/// The marked lines of one file. Those between are left empty, for the renderer to fold away.
+fn snippet<'a>(marks: &[(&Line, AnnotationKind, &String)]) -> Snippet<'a, Annotation<'a>> {
+    let first = marks[0].0;
+    let (mut source, mut number, mut start) = (first.text.clone(), first.number, 0);
+    let mut annotations = Vec::new();
+    for (line, kind, label) in marks {
+        if line.number > number {
+            source += &line.gap_before(line.number - number - 1);
+            (number, start) = (line.number, source.len());
+            source += &line.text;
+        }
+        let span = start + line.span.start..start + line.span.end;
+        annotations.push(kind.span(span).label((!label.is_empty()).then(|| plain(label))));
+    }
+    Snippet::source(source).line_start(first.number).annotations(annotations)
+}
+
+/// Text from the file with no escape sequence left in it for a terminal to obey.
+pub fn plain(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
 

@@ -20,7 +20,7 @@ mod yaml;
 
 use std::path::Path;
 
-pub use diagnostic::{ConfigError, Diagnostic};
+pub use diagnostic::{ConfigError, Diagnostic, plain};
 pub use place::Place;
 pub use reference::Reference;
 pub use route::{Route, Segment};

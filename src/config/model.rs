@@ -233,3 +233,9 @@ impl Step {
         }
     }
 }
+
+impl Transaction {
+    pub fn updates(&self) -> bool {
+        self.writes.iter().any(|write| write.kind == WriteKind::Update)
+    }
+}

@@ -57,14 +57,42 @@ impl Source {
             end if end <= shown.len() => end.max(from),
             _ => from + shown[from..].split(" #").next().unwrap_or_default().trim_end().len(),
         };
-        Location::Line { path: self.path.clone(), line, text: shown.into(), span: from..to }
+        let previous = text[starts[line.saturating_sub(2)]..starts[line - 1]].trim_end();
+        Location::Line(Line {
+            path: self.path.clone(),
+            number: line,
+            text: shown.into(),
+            span: from..to,
+            previous: previous.chars().take(CONTEXT).collect(),
+        })
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
-    Line { path: PathBuf, line: usize, text: String, span: Range<usize> },
+    Line(Line),
     Variable(String),
+}
+
+/// A line of a file, with its secrets masked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Line {
+    pub path: PathBuf,
+    pub number: usize,
+    pub text: String,
+    /// The bytes of `text` that are meant.
+    pub span: Range<usize>,
+    previous: String,
+}
+
+impl Line {
+    /// Stands for the `lines` before this one. The renderer shows one and folds away more.
+    pub fn gap_before(&self, lines: usize) -> String {
+        match lines {
+            1 => format!("\n{}\n", self.previous),
+            _ => "\n".repeat(lines + 1),
+        }
+    }
 }
 
 /// The keys that lead to a value. It is cheap to make, and is looked up only for a message.
@@ -130,7 +158,7 @@ impl Place {
     /// `FILE:LINE`, or the name of a variable.
     pub fn position(&self) -> String {
         match self.locate() {
-            Location::Line { path, line, .. } => format!("{}:{line}", path.display()),
+            Location::Line(line) => format!("{}:{}", line.path.display(), line.number),
             Location::Variable(name) => name,
         }
     }
