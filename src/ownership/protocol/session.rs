@@ -133,6 +133,13 @@ impl Protocol {
     }
 
     fn renew(&mut self) {
+        let seen = self.view.sessions.get(&self.own.id).map(|session| &session.seen);
+        let expected = seen.and_then(Seen::expected);
+        // An id gets one attempt to create its record. That one may have landed, and been expired
+        // and removed unseen, and others would go on taking a second record for dead.
+        if expected.is_none() {
+            self.own = Own::new(&mut self.random);
+        }
         self.own.attempts_made += 1;
         let renewal = self.own.attempts_made;
         self.own.unconfirmed.push(Attempt { renewal, sent: self.time.now });
@@ -148,9 +155,7 @@ impl Protocol {
             misses_records: self.misses_records(),
             expired: false,
         });
-        let seen = self.view.sessions.get(&self.own.id).map(|session| &session.seen);
-        let (key, expected) = (Key::Session(self.own.id), seen.and_then(Seen::expected));
-        self.send(Lane::Session, Ask::Swap { key, expected, value });
+        self.send(Lane::Session, Ask::Swap { key: Key::Session(self.own.id), expected, value });
     }
 
     /// Removes the session once no shard names it. If the store makes no headway, the session is

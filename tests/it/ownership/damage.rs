@@ -68,6 +68,20 @@ fn a_claim_that_lands_late_is_put_right() {
 }
 
 #[test]
+fn a_session_that_was_opened_and_buried_unbeknown_to_its_member_is_not_opened_again() {
+    let mut world = settled(1, 1);
+    let late = world.join();
+    world.members[late].link.watch_silent = true;
+    world.time_until(|world| world.sessions_stored() == 2);
+    let ids: Vec<_> = world.store.of_kind(Kind::Session).map(|it| it.name.id.clone()).collect();
+    // It is frozen before it reads the answer, until the record has been removed.
+    world.freeze(late, TTL * 3);
+    world.time_until(|world| world.sessions_stored() == 1);
+    world.time_until(|world| world.members[late].session.is_some());
+    assert!(!ids.contains(&world.members[late].session.as_ref().unwrap().id));
+}
+
+#[test]
 fn a_member_with_another_shape_refuses_to_start_and_leaves_no_trace() {
     let mut world = settled(1, 8);
     let odd = world.join_with(settings(4));

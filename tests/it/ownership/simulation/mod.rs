@@ -2,7 +2,7 @@
 //! traffic, then calm, after which the shards must be spread evenly and stay where they are.
 //!
 //! `SIMULATION_SEEDS=0..1000000 cargo test --release --test it simulation` runs other seeds, and a
-//! failure says how to replay it.
+//! failure says how to replay it. A lone seed prints all that happens.
 
 mod flaws;
 mod traffic;
@@ -35,6 +35,7 @@ impl Story {
     fn tell(seed: u64, flaw: Option<Flaw>) -> Self {
         let shards = [1, 1, 2, 3, 5, 8][seed as usize % 6];
         let mut world = World::new(seed, shards);
+        world.trace = seeds() == (seed..seed + 1);
         flaw.inspect(|flaw| flaw.install(&mut world));
         let sql_leases = Vec::from_iter((world.random.u8(..4) == 0).then_some(0));
         let settings = Settings { sql_leases, ..settings(shards) };
@@ -53,7 +54,7 @@ impl Story {
 
     fn join(&mut self) {
         let member = self.world.join_with(self.settings.clone());
-        self.world.members[member].drift = self.world.random.i64(-DRIFT_PPM..=DRIFT_PPM);
+        self.world.members[member].drift = self.world.random.i64(-1..=1) * DRIFT_PPM;
     }
 
     fn work(&mut self) {
@@ -73,7 +74,7 @@ impl Story {
         let Some(member) = world.random.choice(running.iter().copied()) else { return self.join() };
         let span = TTL.mul_f64(1.5 * world.random.f64());
         let link = &mut world.members[member].link;
-        match world.random.u8(..22) {
+        match world.random.u8(..23) {
             0 | 1 if running.len() < MOST_MEMBERS => self.join(),
             2 => world.crash(member),
             3 => world.stop(member),
@@ -84,6 +85,7 @@ impl Story {
             9 => link.raises_fail = true,
             10 => link.call_delay = span / 4,
             11 => link.answer_delay = span / 4,
+            18 => self.fade_out(member),
             12 => link.mishaps = 0.4,
             13 => running.iter().for_each(|member| world.members[*member].link.mishaps = 0.15),
             14 | 15 => {
@@ -95,6 +97,17 @@ impl Story {
             17 => world.members[member].unix_ms = world.random.u64(..),
             _ => self.heal(member),
         }
+    }
+
+    /// Its answers come only just in time for a renewal or two, and then not at all.
+    fn fade_out(&mut self, member: usize) {
+        let slow = Link { watch_silent: true, answer_delay: RENEW / 2, ..Link::default() };
+        self.world.members[member].link = slow;
+        let end = self.world.now + RENEW * 2;
+        while self.world.now < end {
+            self.work();
+        }
+        self.world.members[member].link.silent = true;
     }
 
     fn freeze(&mut self, member: usize, span: Duration) {

@@ -27,6 +27,8 @@ pub struct World {
     /// The first promise that was broken.
     pub violation: Option<String>,
     pub grants: u64,
+    /// Prints all that the members and the store do.
+    pub trace: bool,
     /// Watches deliver in batches, this long after the first change.
     pub watch_delay: Duration,
     /// Stands between the members and the store.
@@ -54,6 +56,7 @@ impl World {
             members: Vec::new(),
             violation: None,
             grants: 0,
+            trace: false,
             watch_delay: Duration::from_millis(1),
             serve: MemoryStore::apply,
             after_renewal: |_, _| {},
@@ -177,6 +180,9 @@ impl World {
     }
 
     fn take(&mut self, index: usize, output: Output) {
+        if self.trace {
+            println!("{:?} member {index}: {output:?}", self.now);
+        }
         let member = &mut self.members[index];
         match output {
             Output::Call(call) => self.send_call(index, call),

@@ -85,7 +85,12 @@ impl World {
     }
 
     fn announce_changes(&mut self) {
-        if std::mem::replace(&mut self.log_announced, self.store.log.len()) < self.store.log.len() {
+        let news = &self.store.log[self.log_announced..];
+        self.log_announced = self.store.log.len();
+        if self.trace {
+            news.iter().for_each(|change| println!("{:?} store: {change:?}", self.now));
+        }
+        if !news.is_empty() {
             let idle: Vec<_> = self.running().filter(|at| !self.watching.contains(at)).collect();
             for member in idle {
                 self.watching.insert(member);
