@@ -8,9 +8,13 @@ pub mod clock;
 
 pub mod config;
 
+pub mod exec;
+
 pub mod fence;
 
 pub mod http;
+
+pub mod intercept;
 
 pub mod metrics;
 

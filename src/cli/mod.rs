@@ -4,6 +4,12 @@ pub mod check;
 
 mod completions;
 
+mod exec;
+
+mod guardian;
+
+mod intercept;
+
 mod logging;
 
 mod run;
@@ -62,6 +68,11 @@ command line is wrong.";
 enum Command {
     Run(run::Args),
 
+    Exec(exec::Args),
+
+    #[command(hide = true)]
+    Guardian(guardian::Args),
+
     Check(check::Args),
 
     Sql(sql::Args),
@@ -73,6 +84,8 @@ enum Command {
     Rejoin(sidecar_call::Rejoin),
 
     Drain(sidecar_call::Drain),
+
+    Intercept(intercept::Args),
 
     Schema(schema::Args),
 
@@ -96,6 +109,12 @@ pub fn main() -> ExitCode {
         Command::Rejoin(args) => sidecar_call::rejoin(args, &config),
 
         Command::Drain(args) => sidecar_call::drain(args, &config),
+
+        Command::Exec(args) => exec::run(args, &config),
+
+        Command::Guardian(args) => guardian::run(args),
+
+        Command::Intercept(args) => intercept::run(args, &config),
 
         Command::Schema(args) => schema::run(args, &config),
 

@@ -27,12 +27,20 @@ pub struct Release {
 /// Tell the local sidecar that the application has dropped all its earlier work
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  picket rejoin && exec ./worker")]
-pub struct Rejoin {}
+pub struct Rejoin {
+    /// Fail if run as this user, whose traffic `picket intercept` does not redirect
+    #[arg(long, value_name = "UID")]
+    proxy_uid: Option<u32>,
+}
 
 /// Make the local sidecar hand every lease on for good, and keep forwarding
 #[derive(clap::Args)]
 #[command(after_help = "Example, as a pod's preStop hook:\n  picket drain")]
-pub struct Drain {}
+pub struct Drain {
+    /// Then wait this long, while callers learn that this member is leaving
+    #[arg(long, value_name = "TIME", default_value = "0s")]
+    linger: humantime::Duration,
+}
 
 pub fn release(args: Release, config_path: &Path) -> anyhow::Result<ExitCode> {
     post(
@@ -44,12 +52,15 @@ pub fn release(args: Release, config_path: &Path) -> anyhow::Result<ExitCode> {
 const NAME_ESCAPES: &percent_encoding::AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-pub fn rejoin(_: Rejoin, config_path: &Path) -> anyhow::Result<ExitCode> {
+pub fn rejoin(args: Rejoin, config_path: &Path) -> anyhow::Result<ExitCode> {
+    args.proxy_uid.map(crate::intercept::refuse_proxy_uid).transpose()?;
     post(config_path, "/v1/rejoin")
 }
 
-pub fn drain(_: Drain, config_path: &Path) -> anyhow::Result<ExitCode> {
-    post(config_path, "/v1/drain")
+pub fn drain(args: Drain, config_path: &Path) -> anyhow::Result<ExitCode> {
+    let drained = post(config_path, "/v1/drain")?;
+    std::thread::sleep(args.linger.into());
+    Ok(drained)
 }
 
 fn post(config_path: &Path, path: &str) -> anyhow::Result<ExitCode> {

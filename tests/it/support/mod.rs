@@ -4,6 +4,7 @@
 pub mod store;
 
 pub mod http;
+pub mod nginx;
 pub mod picket;
 pub mod process;
 pub mod resource;

@@ -1,0 +1,60 @@
+//! The processes below this one.
+
+use std::collections::HashSet;
+use std::time::Duration;
+use std::{fs, io};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
+
+/// Makes orphaned descendants this process's children, so that none can leave its tree.
+pub fn adopt_orphans() -> io::Result<()> {
+    if fs::read_link("/proc/self")?.as_os_str() != std::process::id().to_string().as_str() {
+        return Err(io::Error::other("/proc shows another pid namespace; mount this one's"));
+    }
+    Ok(set_child_subreaper(Some(getpid()))?)
+}
+
+/// Returns once no descendant is left. Needs [`adopt_orphans`].
+pub fn kill_descendants() {
+    let mut pause = Duration::from_micros(100);
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            Err(Errno::CHILD) => return,
+            Ok(Some(_)) => continue,
+            _ => kill_listed_descendants(),
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(20));
+    }
+}
+
+/// Parents are mostly listed before their children. A child that this misses is adopted when its
+/// parent dies, and so is found the next time.
+fn kill_listed_descendants() {
+    let mut tree = HashSet::from([getpid().as_raw_pid()]);
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if let Some(pid) = name.parse().ok().and_then(Pid::from_raw)
+            && stat_field(&name, PARENT).is_some_and(|parent| tree.contains(&parent))
+        {
+            tree.insert(pid.as_raw_pid());
+            let _ = kill_process(pid, Signal::KILL);
+        }
+    }
+}
+
+/// 0 where the group's leader is outside this pid namespace.
+pub fn own_process_group() -> i32 {
+    stat_field("self", GROUP).unwrap_or(0)
+}
+
+const PARENT: usize = 1;
+const GROUP: usize = 2;
+
+/// Fields count from the end of the process's name, in which any byte may occur.
+fn stat_field(pid: &str, index: usize) -> Option<i32> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let fields = stat.rsplit(|byte| *byte == b')').next()?;
+    str::from_utf8(fields).ok()?.split_whitespace().nth(index)?.parse().ok()
+}
