@@ -27,7 +27,9 @@ pub enum Way {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Traffic {
     /// Over 64 connections.
-    Put { bytes: usize },
+    Put {
+        bytes: usize,
+    },
     PutOnNewConnections,
     LargeGet,
     /// Over 8 connections of 8 streams, as is `Grpc`.
@@ -60,7 +62,12 @@ pub const CASES: &[Case] = &[
     case("Unary gRPC", Way::ListenPort, Traffic::Grpc, &[Haproxy, Envoy]),
     case("Admission, key in the path", Way::Admission, SMALL, &[Haproxy]),
     case("Admission, key in a JSON body", Way::AdmissionByBody, SMALL, &[Haproxy]),
-    case("Admission, key in 64 KiB of JSON", Way::AdmissionByBody, Traffic::Put { bytes: 1 << 16 }, &[Haproxy]),
+    case(
+        "Admission, key in 64 KiB of JSON",
+        Way::AdmissionByBody,
+        Traffic::Put { bytes: 1 << 16 },
+        &[Haproxy],
+    ),
     case("Admission with a JWT", Way::AdmissionWithJwt, SMALL, &[Haproxy]),
     case("Forwarding to the owner", Way::Forwarding, SMALL, &[Haproxy]),
     case("The gate", Way::Gate, SMALL, &[Haproxy]),

@@ -56,7 +56,10 @@ fn measure(rig: &Rig, case: &Case) -> Result<BTreeMap<Proxy, Figures>> {
             let requests = load::run(rig, case, &running, setting("SECONDS_A_ROUND", 2))?;
             let micros = (running.process.cpu()? - before).as_secs_f64() * 1e6 / requests as f64;
             eprintln!("{}: {}: {micros:.1} µs, {requests} requests", case.name, proxy.name());
-            samples.entry(*proxy).or_default().push(Figures { micros, megabytes: running.process.peak_megabytes()? });
+            samples
+                .entry(*proxy)
+                .or_default()
+                .push(Figures { micros, megabytes: running.process.peak_megabytes()? });
         }
     }
     Ok(samples.into_iter().map(|(proxy, samples)| (proxy, Figures::median(samples))).collect())

@@ -7,7 +7,10 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 use http_body_util::BodyExt;
 use picket::config::Tls;
-use picket::http::{Body, Client, Code, HalfClose, Handler, Port, Refusal, Request, Response, Server, Workers, headers};
+use picket::http::{
+    Body, Client, Code, HalfClose, Handler, Port, Refusal, Request, Response, Server, Workers,
+    headers,
+};
 
 use crate::rig::{ORIGIN, ORIGIN_TLS, address};
 
@@ -25,9 +28,15 @@ impl Handler for Origin {
         }
         while let Some(Ok(_)) = request.body_mut().frame().await {}
         if headers::is_grpc(request.headers()) {
-            let trailers = HeaderMap::from_iter([("grpc-status".parse().expect("a name"), HeaderValue::from(0))]);
-            let mut response = Response::new(Body::whole(Bytes::from_static(&[0; 5]), Some(trailers)));
-            response.headers_mut().insert("content-type", HeaderValue::from_static("application/grpc"));
+            let trailers = HeaderMap::from_iter([(
+                "grpc-status".parse().expect("a name"),
+                HeaderValue::from(0),
+            )]);
+            let mut response =
+                Response::new(Body::whole(Bytes::from_static(&[0; 5]), Some(trailers)));
+            response
+                .headers_mut()
+                .insert("content-type", HeaderValue::from_static("application/grpc"));
             return Ok(response);
         }
         let body: &[u8] = if request.uri().path().ends_with("/large") { &LARGE } else { b"{}\n" };
@@ -36,12 +45,21 @@ impl Handler for Origin {
 }
 
 pub fn serve(folder: &Path) -> anyhow::Result<()> {
-    let tls = Tls { cert_file: Some(folder.join("cert.pem")), key_file: Some(folder.join("key.pem")), ..Tls::default() };
+    let tls = Tls {
+        cert_file: Some(folder.join("cert.pem")),
+        key_file: Some(folder.join("key.pem")),
+        ..Tls::default()
+    };
     picket::cli::block_on(async {
         let server = Server::new(HalfClose::HungUp);
         let mut ports = Vec::new();
         for (port, tls) in [(ORIGIN_TLS, Some(picket::tls::server(&tls)?)), (ORIGIN, None)] {
-            ports.push(server.listen(Port::bind(address(port), "the benchmark")?, &Workers::here(), tls, Origin.into()));
+            ports.push(server.listen(
+                Port::bind(address(port), "the benchmark")?,
+                &Workers::here(),
+                tls,
+                Origin.into(),
+            ));
         }
         std::future::pending().await
     })

@@ -8,8 +8,13 @@ use anyhow::{Context, Result};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde_json::{Value, json};
 
-use crate::cases::{Case, Way};
-use crate::rig::{Core, ORIGIN, ORIGIN_TLS, PROXY, Process, Rig, address, call, on, wait_for, wait_for_port};
+use crate::cases::{Case, Traffic, Way};
+use crate::rig::{
+    Core, ORIGIN, ORIGIN_TLS, PROXY, Process, Rig, address, call, on, wait_for, wait_for_port,
+};
+
+const NGINX_STREAMING: &str = "proxy_buffering off; proxy_request_buffering off; proxy_buffer_size 128k; \
+    proxy_buffers 4 128k; client_body_buffer_size 128k;";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Proxy {
@@ -30,7 +35,8 @@ pub struct Running {
 }
 
 impl Proxy {
-    pub const ALL: [Self; 5] = [Self::Picket, Self::Haproxy, Self::Nginx, Self::NginxAsking, Self::Envoy];
+    pub const ALL: [Self; 5] =
+        [Self::Picket, Self::Haproxy, Self::Nginx, Self::NginxAsking, Self::Envoy];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -53,23 +59,48 @@ impl Proxy {
         let (program, flags, file, template): (_, &[&str], _, _) = match self {
             Self::Picket => return picket(rig, case.way),
             Self::Haproxy => {
-                let template = include_str!("peers/haproxy.cfg").replace("@H2@", when(http2, "proto h2"));
-                ("haproxy", &["-f"], "haproxy.cfg", template.replace("@TLS@", when(tls, "ssl ca-file @FOLDER@cert.pem")))
+                let template =
+                    include_str!("peers/haproxy.cfg").replace("@H2@", when(http2, "proto h2"));
+                (
+                    "haproxy",
+                    &["-f"],
+                    "haproxy.cfg",
+                    template.replace("@TLS@", when(tls, "ssl ca-file @FOLDER@cert.pem")),
+                )
             }
             Self::Nginx | Self::NginxAsking => {
-                let template = include_str!("peers/nginx.conf").replace("@S@", when(tls, "s"));
-                ("nginx", &["-e", "stderr", "-c"], "nginx.conf", template.replace("@ASK@", when(self == Self::NginxAsking, "auth_request /elector;")))
+                let large =
+                    matches!(case.traffic, Traffic::LargeGet | Traffic::Put { bytes: 65_536.. });
+                let template = include_str!("peers/nginx.conf")
+                    .replace("@LARGE@", when(large, NGINX_STREAMING))
+                    .replace("@S@", when(tls, "s"));
+                (
+                    "nginx",
+                    &["-e", "stderr", "-c"],
+                    "nginx.conf",
+                    template.replace(
+                        "@ASK@",
+                        when(self == Self::NginxAsking, "auth_request /elector;"),
+                    ),
+                )
             }
             Self::Envoy => {
-                let template = include_str!("peers/envoy.yaml").replace("#tls ", if tls { "" } else { "# " });
-                ("envoy", &["--concurrency", "1", "--disable-hot-restart", "-l", "error", "-c"], "envoy.yaml", template)
+                let template =
+                    include_str!("peers/envoy.yaml").replace("#tls ", if tls { "" } else { "# " });
+                (
+                    "envoy",
+                    &["--concurrency", "1", "--disable-hot-restart", "-l", "error", "-c"],
+                    "envoy.yaml",
+                    template,
+                )
             }
         };
         let config = template
             .replace("@FOLDER@", &rig.path("").to_string_lossy())
             .replace("@PROXY@", &PROXY.to_string())
             .replace("@ORIGIN@", &if tls { ORIGIN_TLS } else { ORIGIN }.to_string());
-        let process = Process(on(Core::Proxy, program).args(flags).arg(rig.write(file, config)?).spawn()?);
+        let process =
+            Process(on(Core::Proxy, program).args(flags).arg(rig.write(file, config)?).spawn()?);
         wait_for_port(PROXY)?;
         let headers = match case.way {
             Way::AdmissionWithJwt => vec![bearer(rig)?],
@@ -88,7 +119,10 @@ pub struct Service {
 
 /// Member 0 is the one under test.
 pub fn port(member: u16, name: &str) -> u16 {
-    let offset = ["inbound", "outbound", "api", "admin"].iter().position(|it| *it == name).expect("a listen key");
+    let offset = ["inbound", "outbound", "api", "admin"]
+        .iter()
+        .position(|it| *it == name)
+        .expect("a listen key");
     17_410 + 10 * member + offset as u16
 }
 
@@ -109,8 +143,10 @@ impl Service {
             resource["tls"] = json!({ "ca_file": rig.path("cert.pem") });
         }
         if !matches!(way, Way::ListenPort | Way::ListenPortToTls | Way::HttpProxy) {
-            (resource["route"], resource["key"]) = ("/accounts/{account}".into(), "path.account".into());
-            config["leases"]["main"] = json!({ "shards": 64, "budget": { "operation": "1h", "effects": 1_000_000_000 } });
+            (resource["route"], resource["key"]) =
+                ("/accounts/{account}".into(), "path.account".into());
+            config["leases"]["main"] =
+                json!({ "shards": 64, "budget": { "operation": "1h", "effects": 1_000_000_000 } });
             config["app"] = json!({ "url": origin });
             let key = if way == Way::AdmissionByBody { "body.account" } else { "path.account" };
             config["operations"]["put"] = json!({ "input": { "route": "PUT /accounts/{account}" }, "owner": { "lease": "main", "key": key } });
@@ -125,11 +161,18 @@ impl Service {
 
     /// `PICKET_BINARY` names another build to measure.
     pub fn command(&self, member: u16, core: Core) -> Command {
-        let binary = std::env::var_os("PICKET_BINARY").map_or(PathBuf::from(env!("CARGO_BIN_EXE_picket")), PathBuf::from);
+        let binary = std::env::var_os("PICKET_BINARY")
+            .map_or(PathBuf::from(env!("CARGO_BIN_EXE_picket")), PathBuf::from);
         let mut command = on(core, binary);
-        command.current_dir(self.folder.path()).env("PICKET_MEMBER", format!("m{member}")).env("PICKET_LOG_LEVEL", "error");
+        command
+            .current_dir(self.folder.path())
+            .env("PICKET_MEMBER", format!("m{member}"))
+            .env("PICKET_LOG_LEVEL", "error");
         for name in ["inbound", "outbound", "api", "admin"] {
-            command.env(format!("PICKET_LISTEN__{}", name.to_uppercase()), address(port(member, name)).to_string());
+            command.env(
+                format!("PICKET_LISTEN__{}", name.to_uppercase()),
+                address(port(member, name)).to_string(),
+            );
         }
         command.stdout(Stdio::null());
         command
@@ -144,7 +187,8 @@ impl Service {
     }
 
     pub fn run(&self, member: u16, core: Core, moved: Option<&str>) -> Result<Process> {
-        let moved = moved.map(|name| (format!("PICKET_LISTEN__{name}"), address(PROXY).to_string()));
+        let moved =
+            moved.map(|name| (format!("PICKET_LISTEN__{name}"), address(PROXY).to_string()));
         let process = Process(self.command(member, core).arg("run").envs(moved).spawn()?);
         wait_for_port(port(member, "admin"))?;
         Ok(process)
@@ -153,7 +197,10 @@ impl Service {
 
 pub fn held(member: u16) -> usize {
     let status = call(port(member, "admin"), "GET /status", "");
-    status.ok().and_then(|(status, _)| Some(status["leases"]["main"]["held"].as_array()?.len())).unwrap_or(0)
+    status
+        .ok()
+        .and_then(|(status, _)| Some(status["leases"]["main"]["held"].as_array()?.len()))
+        .unwrap_or(0)
 }
 
 /// The one key of the cases in which a request must match a context or a fence.
@@ -162,8 +209,15 @@ pub const FIXED_KEY: &str = "account-1";
 fn picket(rig: &Rig, way: Way) -> Result<Running> {
     let service = Service::new(rig, way)?;
     let (mut headers, mut kept) = (Vec::new(), Vec::<Box<dyn Any>>::new());
-    let invoke = |member| call(port(member, "api"), "POST /v1/invocations", &json!({ "lease": "main", "key": FIXED_KEY }).to_string());
-    let text = |value: &Value| value.as_str().map(str::to_owned).context("the invocation was refused");
+    let invoke = |member| {
+        call(
+            port(member, "api"),
+            "POST /v1/invocations",
+            &json!({ "lease": "main", "key": FIXED_KEY }).to_string(),
+        )
+    };
+    let text =
+        |value: &Value| value.as_str().map(str::to_owned).context("the invocation was refused");
     let process = match way {
         Way::ListenPort | Way::ListenPortToTls => service.lead(0, Core::Proxy, None)?,
         Way::HttpProxy => service.lead(0, Core::Proxy, Some("OUTBOUND"))?,
@@ -187,9 +241,18 @@ fn picket(rig: &Rig, way: Way) -> Result<Running> {
         Way::Gate | Way::GateWithEffects => {
             kept.push(Box::new(service.lead(1, Core::Others, None)?));
             let (invocation, _) = invoke(1)?;
-            headers = vec![("Picket-Fence", text(&invocation["fence"])?), ("Picket-Shard", text(&invocation["shard_name"])?)];
-            let (listen, upstream) = (address(PROXY).to_string(), format!("http://{}", address(ORIGIN)));
-            Process(service.command(0, Core::Proxy).args(["gate", "origin", "--listen", &listen, "--upstream", &upstream]).spawn()?)
+            headers = vec![
+                ("Picket-Fence", text(&invocation["fence"])?),
+                ("Picket-Shard", text(&invocation["shard_name"])?),
+            ];
+            let (listen, upstream) =
+                (address(PROXY).to_string(), format!("http://{}", address(ORIGIN)));
+            Process(
+                service
+                    .command(0, Core::Proxy)
+                    .args(["gate", "origin", "--listen", &listen, "--upstream", &upstream])
+                    .spawn()?,
+            )
         }
     };
     wait_for_port(PROXY)?;
@@ -199,6 +262,10 @@ fn picket(rig: &Rig, way: Way) -> Result<Running> {
 
 fn bearer(rig: &Rig) -> Result<(&'static str, String)> {
     let claims = json!({ "sub": "tenant-1", "iss": "bench", "aud": "bench", "exp": jsonwebtoken::get_current_timestamp() + 3600 });
-    let token = jsonwebtoken::encode(&Header::new(Algorithm::ES256), &claims, &EncodingKey::from_ec_der(&rig.key.serialize_der()))?;
+    let token = jsonwebtoken::encode(
+        &Header::new(Algorithm::ES256),
+        &claims,
+        &EncodingKey::from_ec_der(&rig.key.serialize_der()),
+    )?;
     Ok(("Authorization", format!("Bearer {token}")))
 }

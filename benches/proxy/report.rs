@@ -35,15 +35,30 @@ impl Figures {
 }
 
 pub fn tables(rows: &[Row]) -> String {
-    let proxies: Vec<_> = Proxy::ALL.into_iter().filter(|proxy| rows.iter().any(|row| row.figures.contains_key(proxy))).collect();
+    let proxies: Vec<_> = Proxy::ALL
+        .into_iter()
+        .filter(|proxy| rows.iter().any(|row| row.figures.contains_key(proxy)))
+        .collect();
     let line = |first: &str, cell: &dyn Fn(Proxy) -> String, last: &str| {
-        format!("| {first} | {} | {last} |\n", proxies.iter().map(|proxy| cell(*proxy)).collect::<Vec<_>>().join(" | "))
+        format!(
+            "| {first} | {} | {last} |\n",
+            proxies.iter().map(|proxy| cell(*proxy)).collect::<Vec<_>>().join(" | ")
+        )
     };
-    let mut text = line("µs of CPU a request (peak MB)", &|proxy| proxy.name().into(), "picket ÷ HAProxy");
+    let mut text =
+        line("µs of CPU a request (peak MB)", &|proxy| proxy.name().into(), "picket ÷ HAProxy");
     text += &line("---", &|_| "--:".into(), "--:");
     for Row { case, figures } in rows {
-        let cell = |proxy| figures.get(&proxy).map_or_else(String::new, |it: &Figures| format!("{:.1} ({:.1})", it.micros, it.megabytes));
-        text += &line(case.name, &cell, &format!("{:.2}", figures[&Proxy::Picket].micros / figures[&Proxy::Haproxy].micros));
+        let cell = |proxy| {
+            figures.get(&proxy).map_or_else(String::new, |it: &Figures| {
+                format!("{:.1} ({:.1})", it.micros, it.megabytes)
+            })
+        };
+        text += &line(
+            case.name,
+            &cell,
+            &format!("{:.2}", figures[&Proxy::Picket].micros / figures[&Proxy::Haproxy].micros),
+        );
     }
     text + "\n"
 }
@@ -52,7 +67,8 @@ pub fn write_docs(text: &str, rows: &[Row]) -> Result<()> {
     let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
     std::fs::write(docs.join("performance.svg"), chart(&rows[0]))?;
     let page = std::fs::read_to_string(docs.join("performance.md"))?;
-    let (before, rest) = page.split_once(BEGIN).context("docs/performance.md lacks its first marker")?;
+    let (before, rest) =
+        page.split_once(BEGIN).context("docs/performance.md lacks its first marker")?;
     let (_, after) = rest.split_once(END).context("docs/performance.md lacks its last marker")?;
     Ok(std::fs::write(docs.join("performance.md"), [before, BEGIN, text, END, after].concat())?)
 }

@@ -50,7 +50,12 @@ impl Rig {
         std::fs::write(folder.path().join("cert.pem"), certified.cert.pem())?;
         std::fs::write(folder.path().join("key.pem"), certified.signing_key.serialize_pem())?;
         std::fs::write(folder.path().join("public.pem"), certified.signing_key.public_key_pem())?;
-        let origin = Process(on(Core::Others, std::env::current_exe()?).arg("--origin").arg(folder.path()).spawn()?);
+        let origin = Process(
+            on(Core::Others, std::env::current_exe()?)
+                .arg("--origin")
+                .arg(folder.path())
+                .spawn()?,
+        );
         wait_for_port(ORIGIN)?;
         Ok(Self { key: certified.signing_key, folder, _origin: origin })
     }
@@ -70,7 +75,8 @@ impl Process {
         let mut nanos = 0;
         for thread in std::fs::read_dir(format!("/proc/{}/task", self.0.id()))? {
             // A helper thread may end between the listing and the read.
-            let stat = std::fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
+            let stat =
+                std::fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
             nanos += stat.split(' ').next().and_then(|field| field.parse().ok()).unwrap_or(0);
         }
         Ok(Duration::from_nanos(nanos))
@@ -78,7 +84,10 @@ impl Process {
 
     pub fn peak_megabytes(&self) -> Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("the process has ended")?;
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))
+            .context("the process has ended")?;
         Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / 1e6)
     }
 }
@@ -107,13 +116,21 @@ pub fn wait_for_port(port: u16) -> Result<()> {
 /// The first line of JSON in the answer, and the connection, which is still open.
 pub fn call(port: u16, method_and_path: &str, body: &str) -> Result<(Value, TcpStream)> {
     let mut stream = TcpStream::connect(address(port))?;
-    stream.write_all(format!("{method_and_path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes())?;
-    let line = BufReader::new(&stream).lines().map_while(Result::ok).find(|line| line.starts_with('{'));
+    stream.write_all(
+        format!("{method_and_path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+            .as_bytes(),
+    )?;
+    let line =
+        BufReader::new(&stream).lines().map_while(Result::ok).find(|line| line.starts_with('{'));
     Ok((serde_json::from_str(&line.context("the answer holds no JSON")?)?, stream))
 }
 
 pub fn output(command: &mut Command) -> Result<String> {
     let output = command.output()?;
-    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    ensure!(
+        output.status.success(),
+        "{command:?} failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(String::from_utf8(output.stdout)?)
 }

@@ -14,8 +14,13 @@ use crate::rig::{Core, PROXY, Rig, call, output, setting, wait_for};
 
 type Timing = fn(&Rig) -> Result<String>;
 
-pub const ALL: [(&str, Timing); 5] =
-    [("latency", latency), ("start and idle", start_and_idle), ("local API", local_api), ("handoff", handoff), ("distinct keys", distinct_keys)];
+pub const ALL: [(&str, Timing); 5] = [
+    ("latency", latency),
+    ("start and idle", start_and_idle),
+    ("local API", local_api),
+    ("handoff", handoff),
+    ("distinct keys", distinct_keys),
+];
 
 fn latency(rig: &Rig) -> Result<String> {
     let mut p99 = [(Proxy::Picket, Vec::new()), (Proxy::Haproxy, Vec::new())];
@@ -24,15 +29,30 @@ fn latency(rig: &Rig) -> Result<String> {
         for (proxy, rounds) in &mut p99 {
             let _running = proxy.start(rig, &CASES[0])?;
             rig.write("latencies", "")?;
-            load::h2load(PROXY, 3, &["--h1", "-c8", "--rps=250", "-d", &body.to_string_lossy(), "--log-file", &log.to_string_lossy()])?;
+            load::h2load(
+                PROXY,
+                3,
+                &[
+                    "--h1",
+                    "-c8",
+                    "--rps=250",
+                    "-d",
+                    &body.to_string_lossy(),
+                    "--log-file",
+                    &log.to_string_lossy(),
+                ],
+            )?;
             let log = std::fs::read_to_string(&log)?;
-            let mut micros: Vec<u64> = log.lines().filter_map(|line| line.rsplit('\t').next()?.parse().ok()).collect();
+            let mut micros: Vec<u64> =
+                log.lines().filter_map(|line| line.rsplit('\t').next()?.parse().ok()).collect();
             micros.sort_unstable();
             rounds.push(micros[micros.len() * 99 / 100] as f64);
         }
     }
     let [picket, haproxy] = p99.map(|(_, rounds)| median(rounds));
-    Ok(format!("- **Latency** of a stamped write at 2,000 a second, p99, end to end: {picket:.0} µs through picket, {haproxy:.0} µs through HAProxy.\n"))
+    Ok(format!(
+        "- **Latency** of a stamped write at 2,000 a second, p99, end to end: {picket:.0} µs through picket, {haproxy:.0} µs through HAProxy.\n"
+    ))
 }
 
 fn start_and_idle(rig: &Rig) -> Result<String> {
@@ -66,12 +86,22 @@ fn local_api(rig: &Rig) -> Result<String> {
     let service = Service::new(rig, Way::Admission)?;
     let sidecar = service.lead(0, Core::Proxy, None)?;
     let invoke = time(2000, |n| {
-        let (answer, _) = call(port(0, "api"), "POST /v1/invocations", &json!({ "lease": "main", "key": n }).to_string())?;
+        let (answer, _) = call(
+            port(0, "api"),
+            "POST /v1/invocations",
+            &json!({ "lease": "main", "key": n }).to_string(),
+        )?;
         ensure!(answer["context"].is_string(), "{answer}");
         Ok(())
     })?;
-    let command = |service: &Service, args: &[&str]| time(11, |_| output(service.command(0, Core::Proxy).args(args)).map(drop));
-    let (check, status, rejoin) = (command(&service, &["check"])?, command(&service, &["status"])?, command(&service, &["rejoin"])?);
+    let command = |service: &Service, args: &[&str]| {
+        time(11, |_| output(service.command(0, Core::Proxy).args(args)).map(drop))
+    };
+    let (check, status, rejoin) = (
+        command(&service, &["check"])?,
+        command(&service, &["status"])?,
+        command(&service, &["rejoin"])?,
+    );
     drop(sidecar);
     let exec = command(&Service::new(rig, Way::HttpProxy)?, &["exec", "--", "true"])?;
     Ok(format!(
@@ -94,19 +124,27 @@ fn handoff(rig: &Rig) -> Result<String> {
                 let mut longest = Duration::ZERO;
                 while !done.load(Relaxed) {
                     let start = Instant::now();
-                    let (answer, _) = call(port(0, "inbound"), &format!("PUT /accounts/{}", fastrand::u32(..)), "")?;
+                    let (answer, _) = call(
+                        port(0, "inbound"),
+                        &format!("PUT /accounts/{}", fastrand::u32(..)),
+                        "",
+                    )?;
                     ensure!(answer["code"].is_null(), "{answer}");
                     longest = longest.max(start.elapsed());
                 }
                 Ok(millis(longest))
             });
-            let moved = call(port(0, "api"), "POST /v1/drain", "").and_then(|_| wait_for("the move", || (held(1) == 64).then_some(())));
+            let moved = call(port(0, "api"), "POST /v1/drain", "")
+                .and_then(|_| wait_for("the move", || (held(1) == 64).then_some(())));
             done.store(true, Relaxed);
             moved.and(caller.join().expect("the caller does not panic"))
         })?);
     }
     let worst = stalls.iter().copied().fold(0.0, f64::max);
-    Ok(format!("- **Graceful handoff** of 32 shards at once, on SQLite: the slowest request takes {:.0} ms (at worst {worst:.0} ms in 11 handoffs).\n", median(stalls)))
+    Ok(format!(
+        "- **Graceful handoff** of 32 shards at once, on SQLite: the slowest request takes {:.0} ms (at worst {worst:.0} ms in 11 handoffs).\n",
+        median(stalls)
+    ))
 }
 
 fn distinct_keys(rig: &Rig) -> Result<String> {
@@ -117,7 +155,10 @@ fn distinct_keys(rig: &Rig) -> Result<String> {
     while keys < setting("KEYS", 10_000_000) {
         keys += load::run(rig, &case, &running, 5)?;
     }
-    Ok(format!("- **Memory over distinct keys:** {early:.1} MB after {first}, and {:.1} MB after {keys}.\n", running.process.peak_megabytes()?))
+    Ok(format!(
+        "- **Memory over distinct keys:** {early:.1} MB after {first}, and {:.1} MB after {keys}.\n",
+        running.process.peak_megabytes()?
+    ))
 }
 
 /// The median, in milliseconds.
