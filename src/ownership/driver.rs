@@ -79,8 +79,9 @@ impl Links {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let links = {
             let _inside = runtime.enter();
-            let open = || store::open(&config.store, &config.service);
-            Self { store: open()?, session_store: open()?, marks: Marks::new(config)? }
+            let store = store::open(&config.store, &config.service)?;
+            let session_store = store::open_second(&store, &config.store, &config.service)?;
+            Self { store, session_store, marks: Marks::new(config)? }
         };
         Ok((runtime, Arc::new(links)))
     }

@@ -80,7 +80,7 @@ impl Marks {
         ensure!(
             mark == fence && row.get(1) == Some(&self.id),
             "it has seen fence {mark} of {shard}, so fence {fence} cannot be used; if the store \
-             was restored or replaced, add more than {mark} to store.fence_offset"
+             was restored or replaced, add {mark} or more to store.fence_offset"
         );
         Ok(())
     }

@@ -131,6 +131,19 @@ pub fn open(config: &StoreConfig, service: &str) -> anyhow::Result<Arc<dyn Store
     })
 }
 
+/// A handle whose calls do not queue behind those of `first`. SQLite gets none of its own: one
+/// process's connections share a mapping of the log's index, and would keep a deleted one in use.
+pub fn open_second(
+    first: &Arc<dyn Store>,
+    config: &StoreConfig,
+    service: &str,
+) -> anyhow::Result<Arc<dyn Store>> {
+    match config.url {
+        StoreUrl::Sqlite(_) => Ok(first.clone()),
+        _ => open(config, service),
+    }
+}
+
 /// Ends `call` after [`CALL_TIMEOUT`], and says in its error which store it went to.
 pub(crate) async fn bounded<T>(
     store: &str,

@@ -69,6 +69,8 @@ impl Server {
         if config.get_connect_timeout().is_none() {
             config.connect_timeout(Duration::from_secs(1));
         }
+        // An idle link that a firewall has forgotten would otherwise hold up the next takeover.
+        config.keepalives_idle(config.get_keepalives_idle().min(Duration::from_secs(30)));
         if config.get_application_name().is_none() {
             config.application_name("picket");
         }
