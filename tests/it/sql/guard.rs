@@ -76,8 +76,8 @@ async fn a_raise_waits_for_the_old_fence_and_spares_the_current_one() {
 
     // Neither a repeat, nor a late raise, nor another's grant of the same fence ends it.
     bank.raise(5).await.unwrap();
-    assert!(bank.raise(4).await.unwrap_err().contains("add more than 5 to store.fence_offset"));
-    let other = Marks::new(&picket::config::load(&bank.config).unwrap()).unwrap();
+    assert!(bank.raise(4).await.unwrap_err().contains("add 5 or more to store.fence_offset"));
+    let other = Marks::new(&picket::config::load(&bank.member.config).unwrap()).unwrap();
     let error = other.raise(0, 0, Fence::new(5).unwrap()).await.unwrap_err();
     assert!(error.to_string().contains("store.fence_offset"), "{error}");
 
@@ -116,7 +116,7 @@ async fn what_is_not_installed_or_granted_is_named() {
     app.run(&format!("BEGIN; {}", guard(1))).await.unwrap();
     assert!(bank.raise(2).await.unwrap_err().contains("needs pg_signal_backend"));
 
-    let unknown = bank.picket().args(["sql", "--resource", "nowhere"]).output().unwrap();
+    let unknown = bank.member.command(&["sql", "--resource", "nowhere"]).output().unwrap();
     assert_eq!((unknown.status.code(), unknown.stdout.len()), (Some(2), 0));
 }
 

@@ -1,17 +1,14 @@
 //! `fence: sql`, against a real PostgreSQL in which no role has more rights than the docs ask for.
 
+mod exec;
 mod guard;
 mod tables;
 
-use std::fs;
-use std::path::PathBuf;
-use std::process::Command;
-
 use picket::fence::Fence;
 use picket::sql::Marks;
-use tempfile::TempDir;
 use tokio_postgres::{Client, NoTls};
 
+use crate::support::picket::{Picket, Site};
 use crate::support::servers::{Postgres, output};
 
 const SHARD: &str = "bank/books/0";
@@ -19,14 +16,15 @@ const SHARD: &str = "bank/books/0";
 struct Bank {
     postgres: Postgres,
     marks: Marks,
-    config: PathBuf,
-    _folder: TempDir,
+    site: Site,
+    yaml: String,
+    member: Picket,
 }
 
 impl Bank {
     /// Has the table `accounts`, and nothing of picket's yet.
     fn bare() -> Self {
-        let (postgres, folder) = (Postgres::start(), TempDir::new().unwrap());
+        let (postgres, site) = (Postgres::start(), Site::new());
         postgres.sql(
             "CREATE ROLE admin LOGIN IN ROLE pg_signal_backend;
              CREATE ROLE sidecar LOGIN;
@@ -37,15 +35,14 @@ impl Bank {
              CREATE TABLE accounts (id int PRIMARY KEY, balance int NOT NULL DEFAULT 0);
              INSERT INTO accounts VALUES (1), (2);",
         );
-        let config = folder.path().join("picket.yaml");
         let yaml = format!(
             "service: bank\nstore: {{ url: 'sqlite:picket.db', ttl: 2s }}\nleases: {{ books: {{}} }}\n\
              resources:\n  database: {{ url: '{}', lease: books, fence: sql }}\n",
             postgres.url("sidecar")
         );
-        fs::write(&config, yaml).unwrap();
-        let marks = Marks::new(&picket::config::load(&config).unwrap()).unwrap();
-        Self { postgres, marks, config, _folder: folder }
+        let member = site.member("a", &yaml);
+        let marks = Marks::new(&picket::config::load(&member.config).unwrap()).unwrap();
+        Self { postgres, marks, site, yaml, member }
     }
 
     fn with_triggers_on(tables: &[&str]) -> Self {
@@ -54,15 +51,9 @@ impl Bank {
         bank
     }
 
-    fn picket(&self) -> Command {
-        let mut picket = Command::new(env!("CARGO_BIN_EXE_picket"));
-        picket.arg("-c").arg(&self.config);
-        picket
-    }
-
     fn install(&self, tables: &[&str]) {
         let tables = tables.iter().flat_map(|table| ["--table", table]);
-        let script = output(self.picket().arg("sql").args(tables)).unwrap();
+        let script = output(self.member.command(&["sql"]).args(tables)).unwrap();
         output(&mut Postgres::psql(&self.postgres.url("admin"), &script)).unwrap();
     }
 

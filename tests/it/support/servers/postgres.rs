@@ -59,7 +59,7 @@ impl Postgres {
         let port = lasting_port();
         let line = format!(
             "{} {} -D {}/data -h 127.0.0.1 -p {port} -c unix_socket_directories= \
-             -c max_prepared_transactions=2 {flags}",
+             -c max_prepared_transactions=2 -c max_connections=200 {flags}",
             not_as_root(),
             Self::program("postgres"),
             text(folder.path()),
@@ -88,6 +88,19 @@ impl Postgres {
     /// Runs `sql` as the superuser.
     pub fn sql(&self, sql: &str) -> String {
         output(&mut Self::psql(&self.url("postgres"), sql)).unwrap()
+    }
+
+    pub fn dump(&self) {
+        self.with_dump("pg_dump", "-Fc -f");
+    }
+
+    pub fn restore_dump(&self) {
+        self.with_dump("pg_restore", "--clean");
+    }
+
+    fn with_dump(&self, program: &str, flags: &str) {
+        let (url, folder) = (self.url("postgres"), text(self.folder.path()));
+        run(&format!("{} -d {url} {flags} {folder}/dump", Self::program(program)));
     }
 
     /// A standby that has all that was written so far, and gets nothing more.
