@@ -47,12 +47,13 @@ impl Body {
         (feed, Self { ready: first, rest: Rest::Fed(frames) })
     }
 
-    /// Reads the whole body into memory. It can still be sent on afterwards, trailers and all.
+    /// Reads the whole body into memory. It can still be sent on afterwards, trailers and all,
+    /// and so can one that is too large.
     pub async fn buffer(&mut self, limit: usize) -> Result<Bytes, Refusal> {
         let too_large = || {
             Code::TooLarge.because(format!(
                 "picket must read this body whole, and it is over the limit of {limit} bytes. Nothing ran. \
-                 Send less, or take the key from the path, the query or a header."
+                 Send less, or do without a key in the body and without Picket-Effect."
             ))
         };
         if self.size_hint().lower() > limit as u64 {
@@ -64,13 +65,24 @@ impl Body {
                 Code::BadRequest.because(format!("The body broke off: {error}. Nothing ran."))
             })?;
             match frame.into_data() {
-                Ok(chunk) if data.len() + chunk.len() > limit => return Err(too_large()),
                 Ok(chunk) => data.extend_from_slice(&chunk),
                 Err(frame) => trailers = frame.into_trailers().ok(),
+            }
+            if data.len() > limit {
+                self.ready = data.freeze();
+                return Err(too_large());
             }
         }
         *self = Self::whole(data.freeze(), trailers);
         Ok(self.ready.clone())
+    }
+
+    /// Those of a body that has been buffered.
+    pub fn trailers(&self) -> Option<&HeaderMap> {
+        match &self.rest {
+            Rest::Trailers(trailers) => Some(trailers),
+            _ => None,
+        }
     }
 }
 

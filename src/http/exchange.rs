@@ -158,7 +158,7 @@ impl<P: Pass> Exchange<P> {
 
 /// Cuts the exchange, and settles it once the server has noticed: as `outcome`, if one is given.
 pub(super) async fn abandon(link: Link, pass: impl Pass, outcome: Option<Outcome>) {
-    let noticed = timeout(pass.patience().unwrap_or_default(), link.abandon()).await;
+    let noticed = timeout(pass.patience_after_cut().unwrap_or_default(), link.abandon()).await;
     pass.settle(outcome.or(noticed.ok()).unwrap_or(Outcome::Unknown));
 }
 

@@ -29,6 +29,11 @@ pub trait Pass: Send + Sync + Sized + 'static {
         None
     }
 
+    /// How long the server has to show that it has noticed a cut.
+    fn patience_after_cut(&self) -> Option<Duration> {
+        self.patience()
+    }
+
     /// The caller hung up before the answer ended.
     fn caller_left(&self) {}
 
@@ -65,6 +70,10 @@ impl<P: Pass> Pass for Option<P> {
 
     fn patience(&self) -> Option<Duration> {
         self.as_ref()?.patience()
+    }
+
+    fn patience_after_cut(&self) -> Option<Duration> {
+        self.as_ref()?.patience_after_cut()
     }
 
     fn caller_left(&self) {

@@ -34,7 +34,7 @@ pub async fn relay(mut client: Stream, server: Stream, pass: impl Pass) {
     };
     drop(client);
     let server = server.stream;
-    let outcome = match pass.patience() {
+    let outcome = match pass.patience_after_cut() {
         _ if finished => Outcome::Answered,
         Some(patience) => timeout(patience, server.abandon())
             .await

@@ -84,10 +84,12 @@ pub async fn resource_key(
     Ok(touched)
 }
 
-async fn read_body(request: &mut Request) -> Result<Bytes, Refusal> {
+/// The whole body, within the stated limits. The request can still be sent on.
+pub async fn read_body(request: &mut Request) -> Result<Bytes, Refusal> {
     let late = |_| {
-        Code::BadRequest
-            .because("The body, which holds the key, did not arrive within 60 s. Nothing ran.")
+        Code::BadRequest.because(
+            "The body, which picket must read whole, did not arrive within 60 s. Nothing ran.",
+        )
     };
     let body = timeout(KEYED_BODY_TIMEOUT, request.body_mut().buffer(MAX_KEYED_BODY))
         .await

@@ -7,7 +7,7 @@ mod path;
 use http::Method;
 use http::header::{HOST, UPGRADE};
 
-pub use key::{MAX_KEYED_BODY, Touched, key_of, resource_key};
+pub use key::{MAX_KEYED_BODY, Touched, key_of, read_body, resource_key};
 pub use path::{Extent, Parameters, Path};
 
 use crate::config::{Origin, Resource, Route};
