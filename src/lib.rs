@@ -10,7 +10,11 @@ pub mod config;
 
 pub mod exec;
 
+pub mod demo;
+
 pub mod fence;
+
+pub mod gate;
 
 pub mod http;
 

@@ -127,6 +127,27 @@ pub static GATE_OBSERVED: Lazy<IntCounterVec> = Lazy::new(|| {
         "Requests that an observing gate would have refused.",
     )
 });
+pub static GATE_WAITING: Lazy<IntGauge> = Lazy::new(|| {
+    register(IntGauge::new(
+        "gate_waiting",
+        "Requests that wait for the store or for earlier writes.",
+    ))
+});
+pub static GATE_UNANSWERED: Lazy<IntCounter> = Lazy::new(|| {
+    register(IntCounter::new(
+        "gate_unanswered_total",
+        "Writes whose outcome the gate did not learn.",
+    ))
+});
+pub static GATE_STORE_READS: Lazy<IntCounter> = Lazy::new(|| {
+    register(IntCounter::new("gate_store_reads_total", "Rounds in which the gate read the store."))
+});
+pub static GATE_STORE_UP: Lazy<IntGauge> = Lazy::new(|| {
+    register(IntGauge::new("gate_store_up", "0 where the gate's last read of the store failed."))
+});
+pub static GATE_EFFECT_BYTES: Lazy<IntGauge> = Lazy::new(|| {
+    register(IntGauge::new("gate_effect_bytes", "Disk that the records of effects take."))
+});
 pub static GATE_REPLAYED: Lazy<IntCounterVec> = Lazy::new(|| {
     counters("gate_replayed_total", &["resource"], "Repeated effects that got their first answer.")
 });

@@ -10,6 +10,10 @@ mod guardian;
 
 mod intercept;
 
+mod demo;
+
+mod gate;
+
 mod logging;
 
 mod run;
@@ -73,6 +77,10 @@ enum Command {
     #[command(hide = true)]
     Guardian(guardian::Args),
 
+    Gate(gate::Args),
+
+    Demo(demo::Args),
+
     Check(check::Args),
 
     Sql(sql::Args),
@@ -115,6 +123,10 @@ pub fn main() -> ExitCode {
         Command::Guardian(args) => guardian::run(args),
 
         Command::Intercept(args) => intercept::run(args, &config),
+
+        Command::Gate(args) => gate::run(args, &config),
+
+        Command::Demo(args) => demo::run(args, &config),
 
         Command::Schema(args) => schema::run(args, &config),
 

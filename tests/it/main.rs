@@ -8,6 +8,8 @@ mod ownership;
 
 mod sql;
 
+mod gate;
+
 mod stores;
 
 mod support;

@@ -26,8 +26,8 @@ use super::wait::wait_for;
 pub struct Resource {
     pub address: SocketAddr,
     state: Arc<Mutex<State>>,
-    _serving: JoinSet<()>,
-    _host: Host,
+    serving: JoinSet<()>,
+    host: Host,
 }
 
 /// A request, from the moment when its head arrived.
@@ -70,11 +70,17 @@ impl Resource {
         let listener = TcpListener::bind(address).await.unwrap();
         let (state, mut serving) = (Arc::<Mutex<State>>::default(), JoinSet::new());
         serving.spawn(serve(listener, state.clone()));
-        Self { address, state, _serving: serving, _host: host }
+        Self { address, state, serving, host }
     }
 
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
+    }
+
+    /// Closes the port and every connection. The address stays taken while the result lives.
+    pub async fn stop(mut self) -> Host {
+        self.serving.shutdown().await;
+        self.host
     }
 
     pub fn arrivals(&self) -> Vec<Arrival> {
