@@ -9,8 +9,10 @@ use figment::providers::Serialized;
 use figment::value::{Dict, Map, Value};
 use figment::{Figment, Metadata, Profile, Provider};
 
+use super::diagnostic::nearest;
 use super::file::File;
 use super::place::{Place, Source};
+use super::variables::top_level_keys;
 use super::yaml::Content;
 use super::{Diagnostic, Environment};
 
@@ -91,10 +93,20 @@ impl<F: Fn() -> Value> Provider for Layer<F> {
 
     fn data(&self) -> figment::Result<Map<Profile, Dict>> {
         let mut layer = self.0().into_dict().unwrap_or_default();
-        layer.retain(|key, value| !key.starts_with("x-") && value.to_empty().is_none());
+        layer.retain(|key, _| !key.starts_with("x-"));
+        // A section with nothing in it sets nothing, and must not wipe the layers below.
+        layer.retain(|key, value| {
+            value.to_empty().is_none() || !top_level_keys().any(|it| it == key)
+        });
         // Spelt out before merging, or a variable for `store.ttl` would replace the URL.
-        if let Some(url @ Value::String(..)) = layer.get_mut("store") {
-            *url = Dict::from([("url".to_owned(), url.clone())]).into();
+        match layer.get_mut("store") {
+            Some(url @ Value::String(..)) => {
+                *url = Dict::from([("url".to_owned(), url.clone())]).into()
+            }
+            Some(Value::Dict(_, store)) => {
+                store.retain(|key, it| key != "url" || it.to_empty().is_none())
+            }
+            _ => {}
         }
         Ok(Profile::Default.collect(layer))
     }
@@ -104,6 +116,10 @@ impl<F: Fn() -> Value> Provider for Layer<F> {
 fn explain(error: &figment::Error, root: &Place) -> Diagnostic {
     let place = error.path.iter().fold(root.clone(), |place, key| place.member(key));
     match &error.kind {
+        // An unquoted comma cuts a password in two, and makes a key of the rest.
+        Kind::UnknownField(name, known) if place.is_masked() => place
+            .error("unknown key", nearest("key", name, *known))
+            .note("quote a password that holds a comma"),
         Kind::UnknownField(name, known) => place.unknown("key", name, *known),
         Kind::UnknownVariant(name, known) => place.unknown("value", name, *known),
         Kind::InvalidType(actual, expected) | Kind::InvalidValue(actual, expected) => {
@@ -116,18 +132,14 @@ fn explain(error: &figment::Error, root: &Place) -> Diagnostic {
             };
             let expected = match expected.split(' ').next() {
                 Some("u32" | "u64" | "usize") => "a whole number, 0 or more",
-                Some("struct") => "a mapping of keys",
+                _ if expected == "a map" => "a mapping of names",
+                _ if expected == "a string" || expected == "path string" => "text",
                 _ if expected == "a sequence" => "a list",
                 _ => expected,
             };
             let help = "`picket schema` describes every key";
             place.error(format!("expected {expected}, found {found}"), help)
         }
-        // Values that parse themselves fail with "what is wrong; how to mend it".
-        other => {
-            let text = other.to_string();
-            let (message, help) = text.split_once("; ").unwrap_or((&text, ""));
-            place.error(message, help)
-        }
+        other => place.refuse(&other.to_string()),
     }
 }

@@ -21,7 +21,7 @@ pub struct Source {
 
 impl Source {
     pub fn parse(path: &Path, text: &str) -> Result<Self, Diagnostic> {
-        let text = text.trim_start_matches('\u{feff}');
+        let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let mut source = Self {
             path: path.into(),
             root: Node { span: 0..0, content: Content::Null },
@@ -41,7 +41,7 @@ impl Source {
 
     fn excerpt(&self, span: Range<usize>) -> Location {
         /// Generated JSON can be one line of megabytes.
-        const CONTEXT: usize = 500;
+        const CONTEXT: usize = 4000;
         let (text, starts) = self.printable.get_or_init(|| {
             let breaks = self.text.match_indices('\n').map(|(at, _)| at + 1);
             let starts = [0].into_iter().chain(breaks).collect();
@@ -49,7 +49,9 @@ impl Source {
         });
         let at = span.start.min(text.trim_end().len());
         let line = starts.partition_point(|start| *start <= at);
-        let boundary = |at: usize| (0..=at).rfind(|at| text.is_char_boundary(*at)).unwrap_or(0);
+        let boundary = |at: usize| {
+            (0..=at.min(text.len())).rfind(|at| text.is_char_boundary(*at)).unwrap_or(0)
+        };
         let start = boundary(starts[line - 1].max(at.saturating_sub(CONTEXT)));
         let shown = text[start..boundary(at + CONTEXT)].lines().next().unwrap_or_default();
         let from = (boundary(at) - start).min(shown.len());
@@ -165,6 +167,17 @@ impl Place {
 
     pub(super) fn error(&self, message: impl Into<String>, help: impl Into<String>) -> Diagnostic {
         Diagnostic::error(message).at(self, "").help(help)
+    }
+
+    /// For values that parse themselves, which fail with "what is wrong; how to mend it".
+    pub(super) fn refuse(&self, text: &str) -> Diagnostic {
+        let (message, help) = text.rsplit_once("; ").unwrap_or((text, ""));
+        self.error(message, help)
+    }
+
+    /// Whether it may be part of a secret.
+    pub(super) fn is_masked(&self) -> bool {
+        matches!(self.locate(), Location::Line(line) if line.text[line.span.start..].starts_with("**"))
     }
 
     pub(super) fn ensure(&self, holds: bool, message: &str, help: &str) -> Result<(), Diagnostic> {

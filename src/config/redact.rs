@@ -16,7 +16,8 @@ pub fn redact(text: &str) -> String {
             [Some(indent..line.len()), None]
         } else {
             let value = after_secret_key(line);
-            password_column = value.is_some().then_some(indent);
+            password_column =
+                (value.is_some() && !line[indent..].starts_with('#')).then_some(indent);
             [value, in_url(line)]
         };
         for (at, character) in whole.char_indices() {
@@ -45,8 +46,7 @@ fn after_secret_key(line: &str) -> Option<Range<usize>> {
         names_a_secret(word.trim_end_matches(ends_word))
     });
     let value = line[end..].trim_start_matches([':', '=', ' ', '\t']);
-    key.filter(|_| !line.trim_start().starts_with('#'))
-        .map(|_| line.len() - value.len()..line.len())
+    key.map(|_| line.len() - value.len()..line.len())
 }
 
 /// The password in `USER:PASSWORD@HOST`.

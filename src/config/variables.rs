@@ -73,6 +73,10 @@ impl Variable {
     }
 }
 
+pub fn top_level_keys() -> impl Iterator<Item = &'static str> {
+    PLAIN_KEYS.into_iter().chain(SECTIONS)
+}
+
 fn is_text(key: &str) -> bool {
     names_a_secret(key) || ["user", "member"].contains(&key)
 }
@@ -92,7 +96,7 @@ fn is_injected_by_kubernetes(key: &str, value: &str) -> bool {
 fn is_meant_as_config(key: &str) -> bool {
     key.contains("__")
         || key.split_once('_').is_some_and(|(first, _)| SECTIONS.contains(&first))
-        || PLAIN_KEYS.iter().chain(&SECTIONS).any(|known| strsim::osa_distance(key, known) <= 1)
+        || top_level_keys().any(|known| strsim::osa_distance(key, known) <= 1)
 }
 
 /// A variable's name has neither hyphens nor case, so `ORDER_BOOK` finds the file's `order-book`.

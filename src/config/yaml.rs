@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use figment::value::{Empty, Value};
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle};
 use indexmap::IndexMap;
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
 const MAX_DEPTH: usize = 200;
 /// Counted with every alias expanded. A long text counts as many values.
@@ -71,6 +71,9 @@ pub fn parse(text: &str) -> Result<Node, SyntaxError> {
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| {
             let at = error.marker().byte_offset().unwrap_or_default();
+            if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
+                return too_deep(at..at);
+            }
             let help = "indent with spaces, close each bracket, and quote a value that holds \
                         `: ` or ` #`, or `{…}` inside brackets";
             SyntaxError {
@@ -163,8 +166,7 @@ impl Tree {
             return fail(span.clone(), message, "use fewer aliases inside anchors");
         }
         if self.open.len() + size.depth > MAX_DEPTH {
-            let message = format!("this is nested more than {MAX_DEPTH} levels deep");
-            return fail(span.clone(), message, "write decisions one after another");
+            return Err(too_deep(span.clone()));
         }
         Ok(())
     }
@@ -216,6 +218,11 @@ fn members(children: Vec<Node>) -> Result<IndexMap<Arc<str>, Node>, SyntaxError>
         }
     }
     Ok(members)
+}
+
+fn too_deep(span: Range<usize>) -> SyntaxError {
+    let message = format!("this is nested more than {MAX_DEPTH} levels deep");
+    SyntaxError { span, message, help: "write decisions one after another" }
 }
 
 fn fail<T>(

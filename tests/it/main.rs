@@ -4,6 +4,8 @@ mod exec;
 
 mod intercept;
 
+mod config;
+
 mod ownership;
 
 mod sql;
@@ -13,3 +15,5 @@ mod gate;
 mod stores;
 
 mod support;
+
+mod verify;

@@ -131,14 +131,17 @@ fn fits_its_protocol(resource: &Resource, it: &file::Resource, place: &Place) ->
         ("key", it.key.is_some()),
         ("reads", it.reads.is_some()),
     ];
-    let tls = [("tls", it.tls.is_some())];
     match &resource.url {
         ResourceUrl::Http { origin, .. } => {
             let help = "write `fence: gate`, or give a `postgres://` URL";
             at.ensure(*fence != Enforcer::Sql, "`fence: sql` is for PostgreSQL", help)?;
-            if !origin.https && !resource.via.as_ref().is_some_and(|via| via.https) {
-                place.forbid(&tls, "has no effect without an `https://` URL")?;
-            }
+            place.at("tls").ensure(
+                it.tls.is_none()
+                    || origin.https
+                    || resource.via.as_ref().is_some_and(|via| via.https),
+                "`tls` is set, but the connection would be plain",
+                "write `https://` in `url` or `via`",
+            )?;
         }
         ResourceUrl::Tcp(_) => {
             at.ensure(
@@ -147,7 +150,10 @@ fn fits_its_protocol(resource: &Resource, it: &file::Resource, place: &Place) ->
                 "write `fence: none`",
             )?;
             place.need(&it.listen, "listen", "127.0.0.1:6379")?;
-            place.forbid(&[&http_only[..], &tls].concat(), "does not apply to plain TCP")?;
+            place.forbid(
+                &[&http_only[..], &[("tls", it.tls.is_some())]].concat(),
+                "does not apply to plain TCP",
+            )?;
         }
         ResourceUrl::Postgres(_) => {
             let message = "PostgreSQL enforces fences inside the application's transactions";

@@ -70,12 +70,8 @@ pub fn safe_name(name: &str, place: &Place) -> Checked<String> {
     Ok(name.into())
 }
 
-/// Values that parse themselves fail with "what is wrong; how to mend it".
 pub fn parsed<T>(result: Result<T, String>, place: &Place) -> Checked<T> {
-    result.map_err(|text| {
-        let (message, help) = text.split_once("; ").unwrap_or((&text, ""));
-        place.error(message, help)
-    })
+    result.map_err(|text| place.refuse(&text))
 }
 
 /// A list of references that is either absent or has something in it.

@@ -6,7 +6,7 @@ mod values;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, de};
 
 pub use operations::*;
 pub use values::*;
@@ -16,10 +16,33 @@ use super::{Origin, Reference, ResourceUrl, Route};
 
 /// Declares mappings of the file. A key that is missing is noticed later, with better help.
 macro_rules! mappings {
-    ($($mapping:item)*) => {$(
+    ($($(#[$attribute:meta])* pub struct $name:ident $fields:tt)*) => {$(
         #[derive(Default, Deserialize, JsonSchema)]
-        #[serde(default, deny_unknown_fields)]
-        $mapping
+        #[serde(default, deny_unknown_fields, remote = "Self")]
+        #[schemars(!remote)]
+        $(#[$attribute])*
+        pub struct $name $fields
+
+        // Left to itself, serde would also fill the fields from a list, by position.
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                struct Mapping;
+
+                impl<'de> de::Visitor<'de> for Mapping {
+                    type Value = $name;
+
+                    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                        f.write_str("a mapping of keys")
+                    }
+
+                    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<$name, A::Error> {
+                        $name::deserialize(de::value::MapAccessDeserializer::new(map))
+                    }
+                }
+
+                deserializer.deserialize_map(Mapping)
+            }
+        }
     )*};
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, de};
 
 use super::{Fields, List, Named, Parsed, WordOr, mappings, words};
 use crate::config::Route;
