@@ -38,6 +38,9 @@ impl Diagnostic {
     }
 
     pub(super) fn found(mut self, location: Location, label: impl Into<String>) -> Self {
+        if let Location::Line(line) = &location {
+            self.notes.extend(line.look_alike());
+        }
         self.labels.push((location, label.into()));
         self
     }

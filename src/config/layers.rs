@@ -125,6 +125,8 @@ fn explain(error: &figment::Error, root: &Place) -> Diagnostic {
         Kind::InvalidType(actual, expected) | Kind::InvalidValue(actual, expected) => {
             let found = match actual {
                 Actual::Str(_) => "text",
+                Actual::Float(_) => "a number with a decimal point",
+                Actual::Signed(_) => "a negative number",
                 Actual::Seq => "a list",
                 Actual::Map => "a mapping",
                 Actual::Unit | Actual::Option => "nothing",

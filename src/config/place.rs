@@ -88,6 +88,20 @@ pub struct Line {
 }
 
 impl Line {
+    /// Names what a word processor or a web page left here, since the eye will not find it.
+    pub fn look_alike(&self) -> Option<String> {
+        let lines = [(self.number, &self.text), (self.number - 1, &self.previous)];
+        lines.into_iter().find_map(|(number, text)| {
+            let found = text.split('#').next()?.chars().find_map(|character| match character {
+                '\u{200b}' | '\u{2060}' | '\u{feff}' => Some("an invisible character"),
+                '‘' | '’' | '“' | '”' => Some("a curly quote"),
+                _ if character.is_whitespace() && !character.is_ascii() => Some("a special space"),
+                _ => None,
+            })?;
+            Some(format!("line {number} has {found}, which YAML takes for part of a word"))
+        })
+    }
+
     /// Stands for the `lines` before this one. The renderer shows one and folds away more.
     pub fn gap_before(&self, lines: usize) -> String {
         match lines {

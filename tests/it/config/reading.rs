@@ -40,6 +40,19 @@ fn an_error_keeps_its_line_whatever_comes_before_it() {
 }
 
 #[test]
+fn a_character_that_only_looks_right_is_named() {
+    for (old, new, note) in [
+        ("service: ", "service:\u{a0}", "line 1 has a special space"),
+        ("  two", "\u{a0}\u{a0}two", "line 4 has a special space"),
+        ("leases", "leases\u{200b}", "line 2 has an invisible character"),
+        (": a", ": “a”", "line 1 has a curly quote"),
+    ] {
+        let error = refusal(&PLAIN.replace(old, new));
+        assert!(error.contains(note), "{error}");
+    }
+}
+
+#[test]
 fn no_cut_of_a_file_crashes_the_reader() {
     let text = include_str!("../../../config/accounts.yaml").replace("revision", "révision€");
     let refused = text.char_indices().filter_map(|(at, _)| read(&text[..at], &[]).err());

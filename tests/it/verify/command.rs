@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::config::{edit, picket};
+use crate::support::picket::Site;
 
 const ORDERS: &str = include_str!("../../../config/orders.yaml");
 const BILLING: &str = include_str!("../../../config/billing.yaml");
@@ -155,4 +156,38 @@ fn the_manual_s_example_fails_and_is_mended_as_it_says() {
         "        commit_key: [header.idempotency-key]\n        does:",
     );
     assert!(manual.contains(&check(&folder(&mended, ""), &[], 0)));
+}
+
+const SERIALIZED: &str = "
+service: a
+operations:
+  op:
+    owner: { assignment: exclusive, key: body.id }
+    concurrency: 1
+    requires: { serialization: body.id }
+leases: { leader: {} }
+";
+
+#[tokio::test]
+async fn the_sidecar_explains_an_unproven_requirement_and_never_touches_the_store() {
+    let site = Site::new();
+    let ended = site.member("a", &edit(SERIALIZED, "exclusive", "shared")).output(&["run"]).await;
+    assert_eq!(ended.status.code(), Some(1));
+    assert!(ended.stderr.contains("cannot prove the serialization of `op`"), "{}", ended.stderr);
+    assert!(!site.path().join("picket.db").exists());
+}
+
+#[tokio::test]
+async fn a_running_sidecar_shows_what_was_proven() {
+    let member = Site::new().member("a", SERIALIZED).env("PICKET_LOG_FORMAT", "json").run().await;
+    let checked: Value =
+        serde_json::from_str(&member.output(&["check", "--json"]).await.stdout).unwrap();
+    assert_eq!(member.status().await["proofs"], checked);
+    for (requirement, count) in [("serialization", 1.0), ("ordering", 0.0)] {
+        let labels = format!(r#"basis="runtime_dependent",requirement="{requirement}""#);
+        assert_eq!(member.metric(&format!("picket_requirements_proven{{{labels}}}")).await, count);
+    }
+    member.terminate().await;
+    let first: Value = serde_json::from_str(member.log().lines().next().unwrap()).unwrap();
+    assert!(first["message"].is_string(), "{first}");
 }
