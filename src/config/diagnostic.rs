@@ -80,7 +80,13 @@ impl Diagnostic {
                 0 => a.text == b.text,
                 gap => gap <= MAX_GAP,
             });
-            group = group.elements(near.map(|marks| snippet(marks).path(path.to_string_lossy())));
+            let mut near: Vec<_> = near.collect();
+            near.sort_by_key(|marks| {
+                marks.iter().all(|(_, kind, _)| *kind != AnnotationKind::Primary)
+            });
+            group = group.elements(
+                near.into_iter().map(|marks| snippet(marks).path(path.to_string_lossy())),
+            );
         }
         let group = group
             .elements(self.notes.iter().map(|note| Level::NOTE.message(plain(note))))

@@ -166,4 +166,6 @@ fn a_long_chain_with_more_paths_than_could_be_listed_is_explained_briefly() {
     assert_eq!(report.unproven(), 200);
     let chain = report.requirements[0].obstacles[0].chain.join(" ");
     assert_eq!(chain, "op0 op1 op2 op3 op4 op5 op6 op7 op8 op9 (89 more) op99");
+    let far_away = report.requirements[0].obstacles[0].diagnostic.render(false);
+    assert!(far_away.contains("--> picket.yaml:302:"), "{far_away}");
 }
