@@ -6,7 +6,7 @@ use crate::demo::{self, Part};
 
 /// Watch a takeover with real processes, told step by step
 #[derive(clap::Args)]
-#[command(disable_help_subcommand = true)]
+#[command(disable_help_subcommand = true, after_help = "Example:\n  picket demo")]
 pub struct Args {
     #[command(subcommand)]
     part: Option<Part>,
