@@ -52,11 +52,13 @@ gate:
   resource: ""
   upstream: ""
   observe: false
+  # The id of a gate that is dead for good, as the new one's error names it.
+  replace: ""
   port: 7420
   storage:
     size: 2Gi
     className: ""
-    # No volume claim. A new pod then forgets effects, and writes that a crash left in flight.
+    # No volume claim. After a crash or after effects, a new pod then needs `replace`.
     ephemeral: false
   # Merged into the pod's spec. Its `containers` run beside the gate.
   podSpec: {}

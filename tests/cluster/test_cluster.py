@@ -230,6 +230,10 @@ def test_one_annotation_fences_a_workload_from_another_chart(namespaces):
     until("pods are checked", lambda: "the whole node" in admit(pod(hostNetwork=True)))
     assert "would not be intercepted" in admit(pod(securityContext={"runAsUser": 7410}))
 
+    probe = {"tcpSocket": {"port": 80}, "initialDelaySeconds": 77}
+    probed = admit(pod(containers=[app | {"livenessProbe": probe}]))
+    assert "initialDelaySeconds: 77" in probed and "tcpSocket" not in probed
+
     template = pod(shareProcessNamespace=True, securityContext={"runAsUser": 1000})
     labels = template["metadata"]["labels"]
     deployment = {

@@ -10,6 +10,8 @@
 {{- $selector := include "app.selector" (list . "gate") | fromYaml }}
 {{- $port := int $gate.port }}
 {{- $args := list "gate" $gate.resource "--listen" (printf "0.0.0.0:%d" $port) "--admin" (printf "0.0.0.0:%v" $facts.adminPort) "--upstream" (required "gate.upstream is required for a gate" $gate.upstream) }}
+{{- if $gate.observe }}{{ $args = append $args "--observe" }}{{ end }}
+{{- with $gate.replace }}{{ $args = concat $args (list "--replace" .) }}{{ end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -48,7 +50,7 @@ spec:
       {{- omit (merge $gate.podSpec $defaults) "containers" "volumes" | toYaml | nindent 6 }}
       containers:
         - name: gate
-          args: {{ $gate.observe | ternary (append $args "--observe") $args | toJson }}
+          args: {{ toJson $args }}
           ports:
             - { name: http, containerPort: {{ $port }} }
             - { name: picket-admin, containerPort: {{ $facts.adminPort }} }
