@@ -73,4 +73,6 @@ dashboard:
   create: false
   labels: { grafana_dashboard: "1" }
 
-exampleImage: busybox:1.37
+example:
+  workerImage: curlimages/curl:8.11.1
+  serverImage: busybox:1.37

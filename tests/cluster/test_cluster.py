@@ -1,4 +1,4 @@
-"""The charts on a real Kubernetes. The applications are busybox, and know nothing of leases."""
+"""The charts on a real Kubernetes. The applications know nothing of leases."""
 
 import json
 import re
@@ -7,6 +7,8 @@ import secrets
 import prometheus
 import pytest
 from support import CHARTS, Namespace, run, until, values_file
+
+CURL = "curlimages/curl:8.11.1"
 
 
 @pytest.fixture
@@ -88,7 +90,7 @@ def install_counters(namespaces):
     return space, storage, values
 
 
-ADD = 'wget -q -T 60 -O - --post-data "" "http://counters/cgi-bin/add?key=$key" 2>&1'
+ADD = 'curl -sS --fail-with-body --max-time 60 --data "" "http://counters/cgi-bin/add?key=$key" 2>&1'
 LOAD = f"""
 for caller in 1 2 3; do
   while [ ! -e /tmp/stop ]; do for key in a b c d; do {ADD}; sleep 0.1; done; done &
@@ -103,7 +105,14 @@ def test_upgrades_under_load_fail_no_request_and_an_unproven_one_stops(namespace
     space, storage, values = install_counters(namespaces)
     first_answer = f"key=warm; until {ADD}; do sleep 1; done >/dev/null"
     space.kubectl(
-        "run", "load", "--image=busybox:1.37", "--", "sh", "-c", first_answer + LOAD
+        "run",
+        "load",
+        f"--image={CURL}",
+        "--command",
+        "--",
+        "sh",
+        "-c",
+        first_answer + LOAD,
     )
     space.kubectl("wait", "pod/load", "--for=condition=Ready", "--timeout=120s")
 
@@ -262,11 +271,11 @@ def test_a_job_writes_once_and_finishes(namespaces, mode):
         "leases": {"leader": {}},
         "resources": {"reports": resource},
     }
-    report = "wget -q -O - --post-data job http://demo-gate:7420/cgi-bin/report"
+    report = "curl -sSf --data job http://demo-gate:7420/cgi-bin/report"
     values = {
         "workload": "CronJob",
         "schedule": "@yearly",
-        "image": "busybox:1.37",
+        "image": CURL,
         "command": ["sh", "-c", f"until {report}; do sleep 1; done"],
         "picket": {"mode": mode, "config": config},
     }

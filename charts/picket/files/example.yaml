@@ -1,13 +1,13 @@
 # The values of the example: two workers report once a second, and only the leader's reports
 # reach a web server that knows nothing of fences.
-image: {{ .Values.exampleImage | quote }}
+image: {{ .Values.example.workerImage | quote }}
 command:
   - sh
   - -c
   - |
     trap exit TERM
     while :; do
-      wget -q -T 5 -O - --post-data "$HOSTNAME" http://{{ include "app.name" . }}-gate:{{ .Values.gate.port }}/cgi-bin/report
+      curl -sS --max-time 5 --data "$HOSTNAME" http://{{ include "app.name" . }}-gate:{{ .Values.gate.port }}/cgi-bin/report
       sleep 1
     done
 picket:
@@ -29,7 +29,7 @@ gate:
     volumes: [{ name: site, emptyDir: {} }]
     containers:
       - name: reports
-        image: {{ .Values.exampleImage | quote }}
+        image: {{ .Values.example.serverImage | quote }}
         securityContext: {{- include "picket.securityContext" .Values.picket | nindent 10 }}
         volumeMounts: [{ name: site, mountPath: /site }]
         command:
