@@ -37,9 +37,14 @@ pub struct Rejoin {
 #[derive(clap::Args)]
 #[command(after_help = "Example, as a pod's preStop hook:\n  picket drain")]
 pub struct Drain {
-    /// Then wait this long, while callers learn that this member is leaving
+    /// Also wait this long, while callers learn that this member is leaving
     #[arg(long, value_name = "TIME", default_value = "0s")]
     linger: humantime::Duration,
+
+    /// Start no drain: linger, and then wait for one that is under way. For the application's own
+    /// preStop hook, which also runs when its container alone is restarted
+    #[arg(long)]
+    follow: bool,
 }
 
 pub fn release(args: Release, config_path: &Path) -> anyhow::Result<ExitCode> {
@@ -58,9 +63,14 @@ pub fn rejoin(args: Rejoin, config_path: &Path) -> anyhow::Result<ExitCode> {
 }
 
 pub fn drain(args: Drain, config_path: &Path) -> anyhow::Result<ExitCode> {
-    let drained = post(config_path, "/v1/drain")?;
+    if !args.follow {
+        post(config_path, "/v1/drain")?;
+    }
     std::thread::sleep(args.linger.into());
-    Ok(drained)
+    if args.follow {
+        post(config_path, "/v1/drain/follow")?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn post(config_path: &Path, path: &str) -> anyhow::Result<ExitCode> {

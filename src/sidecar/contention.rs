@@ -81,6 +81,13 @@ impl Contention {
         }
     }
 
+    /// Waits for a drain that is under way, and starts none.
+    pub async fn follow_drain(&self) {
+        if self.facts.iter().any(|facts| facts.lock().draining) {
+            self.drain().await;
+        }
+    }
+
     async fn handed_on(&self, lease: &Lease) {
         let all_gone = async {
             for shard in &lease.shards {

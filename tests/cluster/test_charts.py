@@ -89,6 +89,11 @@ def test_only_a_kubernetes_store_gets_rights_and_only_to_leases():
     )
 
 
+def test_access_for_injected_pods_is_rbac_alone():
+    objects = render({"workload": "None", "serviceAccount": {"name": "worker"}})
+    assert set(objects) == {"Role/x-picket", "RoleBinding/x-picket"}
+
+
 def test_the_monitoring_objects_select_the_pods_and_carry_the_files():
     wanted = (
         "alerts.create=true,dashboard.create=true,picket.metrics.podMonitor.create=true"

@@ -54,7 +54,7 @@ spec:
             JSONPatch{op: "add", path: "/spec/containers/0/lifecycle/postStart", value: {"exec": {"command":
               variables.intercept ? {{ toJson $checkedRejoin }} : {{ toJson $rejoin }}}}}])
           + (object.spec.containers[0].?lifecycle.?preStop.hasValue() ? [] : [
-            JSONPatch{op: "add", path: "/spec/containers/0/lifecycle/preStop", value: {"exec": {"command": {{ concat $inApp $drain | toJson }}}}}])
+            JSONPatch{op: "add", path: "/spec/containers/0/lifecycle/preStop", value: {"exec": {"command": {{ concat $inApp $drain (list "--follow") | toJson }}}}}])
           + [JSONPatch{op: "add", path: "/spec/containers/0/livenessProbe", value: {{ include "cel" (merge (dict "httpGet" (dict "path" "/app/livez" "port" 7413)) $picket.livenessProbe) }}}]
           + (object.spec.containers[0].?livenessProbe.?initialDelaySeconds.hasValue() ? [
             JSONPatch{op: "add", path: "/spec/containers/0/livenessProbe/initialDelaySeconds", value: object.spec.containers[0].livenessProbe.initialDelaySeconds}] : [])

@@ -94,7 +94,7 @@ Returns a pod template with picket added.
 
 {{- /* Holds the application's SIGTERM back until its work has been handed over. */ -}}
 {{- if and .facts.serves (not $hooks.preStop) -}}
-  {{- $_ = set $hooks "preStop" (dict "exec" (dict "command" (concat $picket .drain))) -}}
+  {{- $_ = set $hooks "preStop" (dict "exec" (dict "command" (concat $picket .drain (list "--follow")))) -}}
 {{- end -}}
 {{- with $hooks }}{{ $_ = set $app "lifecycle" . }}{{ end -}}
 {{- end }}

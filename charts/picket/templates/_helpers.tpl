@@ -3,7 +3,7 @@
 {{- end }}
 
 {{- define "app.isExample" -}}
-{{ if not (or .Values.image .Values.picket.config .Values.gate.resource) }}true{{ end }}
+{{ if not (or .Values.image .Values.picket.config .Values.gate.resource (eq .Values.workload "None")) }}true{{ end }}
 {{- end }}
 
 {{/* The values, with the example's where the user gave none. */}}

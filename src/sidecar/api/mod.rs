@@ -38,6 +38,9 @@ impl Handler for Api {
                 self.member.contention.release(self.lease(name)?).await
             }
             (Method::POST, ["v1", "drain"]) => self.member.contention.drain().await,
+            (Method::POST, ["v1", "drain", "follow"]) => {
+                self.member.contention.follow_drain().await
+            }
             (Method::POST, ["v1", "rejoin"]) => {
                 for process in self.member.processes() {
                     process.rejoin(false).await;
