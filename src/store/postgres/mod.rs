@@ -1,14 +1,12 @@
 //! Records in two PostgreSQL tables. A record's version comes from its service's counter.
 
 pub mod connection;
+mod watch;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::Context;
 use async_trait::async_trait;
 use tokio::sync::mpsc;
-use tokio::time::sleep;
 use tokio_postgres::SimpleQueryRow;
 use tokio_postgres::error::SqlState;
 use tokio_util::sync::CancellationToken;
@@ -40,11 +38,6 @@ const GRANTS: &str = "picket's role needs CREATE on its schema the first time, a
 /// A promoted replica may lack the last grants, but it is on a new timeline. Each timeline
 /// therefore starts a new block of this many versions, above any that the lost writes had.
 const TIMELINE_BLOCK: u64 = 10_000_000_000_000;
-
-/// The least time between a watch's reads, so that many members' renewals share one.
-const NOTIFIED_PAUSE: Duration = Duration::from_millis(10);
-/// How often a watch reads behind a pooler, which passes no notifications on.
-const POOLED_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Postgres {
     server: Arc<Server>,
@@ -109,63 +102,6 @@ impl Postgres {
 
     fn at_version(&self, name: &Name, version: Version) -> String {
         format!("service = {} AND {} AND version = {version}", self.service, named(name))
-    }
-
-    /// The last version, and the count of removals.
-    async fn position(&self) -> anyhow::Result<(Version, u64)> {
-        let sql = format!(
-            "SELECT version, removals FROM picket_counters WHERE service = {}",
-            self.service
-        );
-        self.run(&sql)
-            .await?
-            .first()
-            .map_or(Ok((0, 0)), |row| Ok((column(row, 0)?, column(row, 1)?)))
-    }
-
-    /// Whether `ours` keeps one server process to itself. A pooler moves it to another between
-    /// transactions, or lends that process to a second client.
-    async fn has_own_session(&self, ours: &Connection) -> anyhow::Result<bool> {
-        let other = self.server.clone().connect(CancellationToken::new()).await?;
-        let mut processes = Vec::new();
-        for connection in [ours, &other, &other, ours, ours] {
-            let rows = connection.run("SELECT pg_backend_pid()").await?;
-            processes.push(column::<u32>(rows.first().context("no row")?, 0)?);
-        }
-        let (a, b) = (processes[0], processes[1]);
-        Ok(a != b && processes == [a, b, b, a, a])
-    }
-
-    async fn follow(
-        &self,
-        connection: Arc<Connection>,
-        changes: &mpsc::Sender<Change>,
-    ) -> anyhow::Result<()> {
-        let listening = bounded(LABEL, self.has_own_session(&connection)).await?;
-        if listening {
-            self.run(&format!("LISTEN {}", self.channel)).await?;
-        }
-        let mut seen = self.position().await?;
-        changes.send(Change::Unknown).await?;
-        loop {
-            let notified = connection.notified.notified();
-            let now = self.position().await?;
-            if now.0 > seen.0 {
-                let range =
-                    format!("version > {} AND version <= {} ORDER BY version", seen.0, now.0);
-                for record in self.select(&range).await? {
-                    changes.send(Change::Written(record)).await?;
-                }
-            }
-            if now.0 < seen.0 || now.1 != seen.1 {
-                changes.send(Change::Unknown).await?;
-            }
-            seen = now;
-            sleep(if listening { NOTIFIED_PAUSE } else { POOLED_PAUSE }).await;
-            if listening {
-                notified.await;
-            }
-        }
     }
 }
 

@@ -1,9 +1,9 @@
 use std::fs;
 
 use picket::config::{Login, Secret, StoreConfig, StoreUrl, Tls};
-use picket::store::Swap;
+use picket::store::{Change, Record, Swap};
 
-use super::suite::{self, member, refusal};
+use super::suite::{self, Watch, member, refusal};
 use crate::support::servers::{Pki, Postgres};
 use crate::support::store::{config, put, shard};
 
@@ -22,6 +22,21 @@ async fn postgres_passes_the_suite_directly_and_through_pgbouncer() {
 
     let (_pooler, port) = postgres.pooler(&["postgres"]);
     suite::run_with(&at(&format!("postgres://postgres@127.0.0.1:{port}/postgres"))).await;
+}
+
+#[tokio::test]
+async fn postgres_watch_needs_no_notification() {
+    let postgres = Postgres::start();
+    let store = member(&at(&postgres.url("postgres")));
+    put(&*store, &shard("jobs.0"), None, "{}").await;
+    let mut watch = Watch::start(store.clone()).await;
+    watch.assert_follows(&*store).await;
+    postgres.sql(
+        "UPDATE picket_counters SET version = 900;
+         UPDATE picket_records SET version = 900 WHERE id = 'jobs.0'",
+    );
+    let record = Record { name: shard("jobs.0"), version: 900, value: "{}".into() };
+    while watch.next().await != Change::Written(record.clone()) {}
 }
 
 #[tokio::test]
