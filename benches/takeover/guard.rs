@@ -43,7 +43,11 @@ pub fn report(folder: &Path) {
     };
     let cases = [
         ("Unfenced", "", "DISABLE"),
-        ("`picket.guard` first", "SELECT picket.guard('bench/all/0', 1);", "DISABLE"),
+        (
+            "`picket.guard` first, a fourth round trip",
+            "SELECT picket.guard('bench/all/0', 1);",
+            "DISABLE",
+        ),
         ("The trigger, with `PGOPTIONS`", "", "ENABLE"),
     ];
     let rounds = [(); ROUNDS].map(|()| cases.map(|(_, guard, trigger)| rate(guard, trigger)));

@@ -2,6 +2,7 @@
 
 mod candidate;
 mod guard;
+mod rest;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/it/support/servers/mod.rs"]
 mod servers;
@@ -9,25 +10,21 @@ mod servers;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use picket::config::StoreUrl;
-use picket::store::{self, Change, Kind, Store};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
 use self::candidate::Candidate;
+use self::rest::{Fleet, MEMBERS};
 use self::servers::{Etcd, Kubernetes, Postgres, command, lasting_port};
 
 const PICKET: &str = env!("CARGO_BIN_EXE_picket");
 const TRIALS: u32 = 5;
 /// Picket's default, and client-go's retry period.
 const RENEW: Duration = Duration::from_secs(2);
-const MEMBERS: usize = 3;
-const REST: Duration = Duration::from_secs(20);
 
 /// One way to elect a leader, and what its log says on standby and on winning.
 struct Election<'a> {
@@ -114,38 +111,6 @@ impl Bench<'_> {
         });
         Election { command, standing_by: "attempting to acquire", leading: "successfully acquired" }
     }
-
-    /// Writes a second that a watch sees, once every shard is granted and has stopped moving.
-    #[tokio::main(flavor = "current_thread")]
-    async fn writes_at_rest(&self, url: &str, shards: u32) -> f64 {
-        let service = unique_name();
-        let configs = [(); MEMBERS].map(|()| self.config(&service, url, "", shards));
-        let settings = picket::config::load(&configs[0]).unwrap().store;
-        let store: Arc<dyn Store> = match settings.url {
-            StoreUrl::Kubernetes { .. } => {
-                Arc::new(store::Kubernetes::new(Some(self.kubeconfig.into()), None, &service))
-            }
-            _ => store::open(&settings, &service).unwrap(),
-        };
-        let _members = configs.map(|config| Candidate::start(self.member(&config)));
-        let mut before = Vec::new();
-        loop {
-            tokio::time::sleep(RENEW * 2).await;
-            let now = store.list(Kind::Shard).await.unwrap_or_default();
-            if now.len() == shards as usize && now == before {
-                break;
-            }
-            before = now;
-        }
-        let (sender, mut changes) = tokio::sync::mpsc::channel(1024);
-        tokio::spawn(async move { store.watch(sender).await });
-        changes.recv().await;
-        let (end, mut writes) = (tokio::time::Instant::now() + REST, 0);
-        while let Ok(Some(change)) = tokio::time::timeout_at(end, changes.recv()).await {
-            writes += u32::from(change != Change::Unknown);
-        }
-        f64::from(writes) / REST.as_secs_f64()
-    }
 }
 
 fn main() {
@@ -178,8 +143,10 @@ fn report_stores(folder: &Path) {
     let alone = |election| takeovers(&[election], Signal::TERM)[0];
     let releases: Vec<_> = pickets("").into_iter().chain([bench.scheduler()]).map(alone).collect();
     eprintln!("writes at rest …");
-    let rest =
-        side_by_side(&stores, |(_, url)| side_by_side([1, 4096], |n| bench.writes_at_rest(url, n)));
+    let fleets = side_by_side(&stores, |(_, url)| {
+        side_by_side([1, 4096], |n| Fleet::settled(&bench, url, n))
+    });
+    let rest = side_by_side(fleets, |fleets| side_by_side(fleets, Fleet::writes_a_second));
 
     let seconds = |(median, worst): (f64, f64)| format!("{median:.2} s ({worst:.2})");
     let millis =
