@@ -87,3 +87,13 @@ async fn a_missing_folder_is_named() {
     let error = member(&config).list(Kind::Shard).await.unwrap_err();
     assert!(error.0.contains("picket.db: cannot open it; its folder must exist"), "{error}");
 }
+
+#[tokio::test]
+async fn many_members_may_create_the_file_at_once() {
+    for _ in 0..10 {
+        let (config, _folder) = start();
+        let claim = |_| async { member(&config).swap(&shard("jobs.0"), None, "{}").await.unwrap() };
+        let swaps = futures_util::future::join_all((0..8).map(claim)).await;
+        assert_eq!(swaps.iter().filter(|swap| **swap != Swap::Conflict).count(), 1);
+    }
+}
