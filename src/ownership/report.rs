@@ -34,7 +34,6 @@ impl Reporter {
                 metrics::REVOCATIONS.with_label_values(&[name, reason.as_str()]);
             }
         }
-        metrics::SESSION_TIME_LEFT.set(0.0);
         std::sync::LazyLock::force(&metrics::RENEWAL_SECONDS);
         std::sync::LazyLock::force(&metrics::RENEWAL_FAILURES);
         Self { ownership, burst_ends: Moment::default(), lines: 0, unlogged: BTreeMap::new() }
@@ -124,10 +123,8 @@ impl Reporter {
         }
     }
 
-    /// Does what time alone calls for, and says when it needs to be called again.
+    /// Logs the counts of a burst that is over, and says when it needs to be called again.
     pub fn flush(&mut self, now: Moment) -> Option<Moment> {
-        let deadline = self.ownership.session.borrow().as_ref().map(|it| it.deadline.get());
-        metrics::SESSION_TIME_LEFT.set((deadline.unwrap_or(now) - now).as_secs_f64());
         if now >= self.burst_ends {
             self.log_counts();
         }

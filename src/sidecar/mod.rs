@@ -10,6 +10,8 @@ mod status;
 mod tenants;
 mod work;
 
+pub use work::{Keys, Turn};
+
 use std::fs::{File, TryLockError};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;

@@ -17,11 +17,13 @@ pub enum Flaw {
     WorkIsStampedWithTheNewestFence,
     UnknownOutcomeKeepsTheFence,
     NobodyEnforcesFences,
+    GateDoesNotDrain,
+    GateForgetsWritesInACrash,
 }
 
 impl Flaw {
     /// Each flaw, with a part of the violation that must catch it.
-    pub const ALL: [(Self, &str); 10] = [
+    pub const ALL: [(Self, &str); 12] = [
         (Self::ShardsAreSwappedBlindly, "both hold"),
         (Self::ExpiryIsNotWrittenDown, "both hold"),
         (Self::ContendersWaitHalfTheTtl, "both hold"),
@@ -32,6 +34,8 @@ impl Flaw {
         (Self::WorkIsStampedWithTheNewestFence, "update was lost"),
         (Self::UnknownOutcomeKeepsTheFence, "update was lost"),
         (Self::NobodyEnforcesFences, "update was lost"),
+        (Self::GateDoesNotDrain, "update was lost"),
+        (Self::GateForgetsWritesInACrash, "update was lost"),
     ];
 
     /// Puts in the flaws that lie in the store or the protocol. The others are met where they act.

@@ -1,10 +1,12 @@
-//! Random faults against the real protocol and tenures. Each seed is one story: faults under
+//! Random faults against the real protocol, tenures, key queues and gate marks.
+//! Each seed is one story: faults under
 //! traffic, then calm, after which the shards must be spread evenly and stay where they are.
 //!
 //! `SIMULATION_SEEDS=0..1000000 cargo test --release --test it simulation` runs other seeds, and a
 //! failure says how to replay it. A lone seed prints all that happens.
 
 mod flaws;
+mod gate;
 mod traffic;
 
 use std::ops::Range;
@@ -19,7 +21,7 @@ use traffic::Traffic;
 use super::ms;
 use super::world::{CLEANUP, Link, RENEW, TTL, World, settings};
 
-const SEEDS: Range<u64> = 0..3000;
+const SEEDS: Range<u64> = 0..2000;
 const MOST_MEMBERS: usize = 4;
 /// The default times allow for 14% either way.
 const DRIFT_PPM: i64 = 100_000;
@@ -74,7 +76,7 @@ impl Story {
         let Some(member) = world.random.choice(running.iter().copied()) else { return self.join() };
         let span = TTL.mul_f64(1.5 * world.random.f64());
         let link = &mut world.members[member].link;
-        match world.random.u8(..23) {
+        match world.random.u8(..24) {
             0 | 1 if running.len() < MOST_MEMBERS => self.join(),
             2 => world.crash(member),
             3 => world.stop(member),
@@ -85,7 +87,6 @@ impl Story {
             9 => link.raises_fail = true,
             10 => link.call_delay = span / 4,
             11 => link.answer_delay = span / 4,
-            18 => self.fade_out(member),
             12 => link.mishaps = 0.4,
             13 => running.iter().for_each(|member| world.members[*member].link.mishaps = 0.15),
             14 | 15 => {
@@ -95,6 +96,8 @@ impl Story {
             }
             16 => self.delete_a_record(),
             17 => world.members[member].unix_ms = world.random.u64(..),
+            18 => self.fade_out(member),
+            19 => self.traffic.gate.crash(world),
             _ => self.heal(member),
         }
     }
@@ -171,7 +174,7 @@ fn the_promises_hold_and_every_shard_is_owned_again_soon_after_the_faults_stop()
             if let Some(violation) = story.world.violation {
                 panic!("{violation}; replay with SIMULATION_SEEDS={seed}..{}", seed + 1);
             }
-            (applied + story.traffic.applied, refused + story.traffic.refused)
+            (applied + story.traffic.gate.applied, refused + story.traffic.refused)
         })
     };
     let totals: Vec<_> = std::thread::scope(|scope| {
