@@ -17,7 +17,6 @@ pub enum Order {
     /// Comes first, with two descriptors: the command's standard input and the hold's connection.
     Start {
         deadline_ns: u64,
-        process_group: i32,
     },
     Extend {
         deadline_ns: u64,

@@ -7,7 +7,6 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use anyhow::{Context, bail};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{Shutdown, shutdown};
-use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, geteuid, kill_process, wait};
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, geteuid, kill_process, setsid, wait};
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
     timerfd_settime,
@@ -34,8 +33,7 @@ const TIME_TO_KILL: Duration = Duration::from_millis(25);
 /// Standard input is the channel to `picket exec`.
 pub fn run(command: &[OsString]) -> anyhow::Result<()> {
     let (order, fds) = channel::receive(io::stdin()).context("only picket exec can run this")?;
-    let (Order::Start { deadline_ns, process_group }, Ok([stdin, hold])) =
-        (order, <[OwnedFd; 2]>::try_from(fds))
+    let (Order::Start { deadline_ns }, Ok([stdin, hold])) = (order, <[OwnedFd; 2]>::try_from(fds))
     else {
         bail!("picket exec sent no order to start");
     };
@@ -47,9 +45,8 @@ pub fn run(command: &[OsString]) -> anyhow::Result<()> {
     }
     let mut watch = Watch::new(deadline_ns)?;
 
-    // In the job's process group, the command keeps the terminal and the shell's job control.
     let mut program = Command::new(&command[0]);
-    program.args(&command[1..]).stdin(stdin).process_group(process_group);
+    program.args(&command[1..]).stdin(stdin);
     let report = watch.run(program);
 
     tree::kill_descendants();
@@ -94,6 +91,9 @@ impl Watch {
         };
         // Closes our copy of its standard input.
         drop(program);
+        // The command stays in the job's process group, with its terminal and job control. We
+        // leave, so that a signal that stops or kills the whole job spares us.
+        setsid()?;
         loop {
             self.sleep()?;
             // A command that fails because its lease is gone counts as revoked, so this is first.

@@ -89,19 +89,17 @@ impl Guardian {
     ) -> io::Result<Self> {
         tree::adopt_orphans()?;
         let (ours, theirs) = channel::pair()?;
-        let start =
-            Order::Start { deadline_ns: deadline.nanos, process_group: tree::own_process_group() };
+        let start = Order::Start { deadline_ns: deadline.nanos };
         channel::send(&ours, &start, &[io::stdin().as_fd(), hold.socket()])?;
         rustix::io::ioctl_fionbio(&ours, true)?;
         let socket = UnixStream::from_std(ours.into())?;
-        // Its own name and process group keep it out of a kill that is meant for picket or the job.
+        // A name of its own keeps it out of a `killall picket`.
         let process = Command::new("/proc/self/exe")
             .arg0(guardian::NAME)
             .args(["guardian", "--"])
             .args(command)
             .envs(variables)
             .stdin(theirs)
-            .process_group(0)
             .spawn()?;
         Ok(Self { process, socket })
     }

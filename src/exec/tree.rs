@@ -36,7 +36,7 @@ fn kill_listed_descendants() {
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
         if let Some(pid) = name.parse().ok().and_then(Pid::from_raw)
-            && stat_field(&name, PARENT).is_some_and(|parent| tree.contains(&parent))
+            && parent_of(&name).is_some_and(|parent| tree.contains(&parent))
         {
             tree.insert(pid.as_raw_pid());
             let _ = kill_process(pid, Signal::KILL);
@@ -44,17 +44,9 @@ fn kill_listed_descendants() {
     }
 }
 
-/// 0 where the group's leader is outside this pid namespace.
-pub fn own_process_group() -> i32 {
-    stat_field("self", GROUP).unwrap_or(0)
-}
-
-const PARENT: usize = 1;
-const GROUP: usize = 2;
-
 /// Fields count from the end of the process's name, in which any byte may occur.
-fn stat_field(pid: &str, index: usize) -> Option<i32> {
+fn parent_of(pid: &str) -> Option<i32> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let fields = stat.rsplit(|byte| *byte == b')').next()?;
-    str::from_utf8(fields).ok()?.split_whitespace().nth(index)?.parse().ok()
+    str::from_utf8(fields).ok()?.split_whitespace().nth(1)?.parse().ok()
 }

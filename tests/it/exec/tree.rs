@@ -147,3 +147,24 @@ async fn restart_runs_a_fresh_tree_after_the_sidecar_was_frozen_or_killed() {
     let fences: Vec<u64> = fences.lines().map(|line| line.parse().unwrap()).collect();
     assert!(fences.is_sorted_by(|a, b| a < b), "{fences:?}");
 }
+
+/// The kernel hangs up on a process group with a stopped member, if the group's last tie to
+/// another group of its session dies. The guardian must be no such tie.
+#[tokio::test]
+async fn ending_the_tree_of_a_frozen_exec_does_not_hang_up_on_its_caller() {
+    const CALLER: &str = r#"
+"$0" exec -- flock tree.lock sh -c 'touch up; sleep 200' &
+until [ -e up ]; do sleep 0.05; done
+kill -STOP $!; flock tree.lock sleep 0.3
+grep -q "^State:.*stopped" /proc/$!/status || exit
+kill -CONT $!
+wait $!
+"#;
+    let site = Site::new();
+    let a = member(&site, "a");
+    let mut command = process::command("setsid");
+    command.args(["--wait", "sh", "-c", CALLER, BINARY]).current_dir(site.path());
+    command.env("PICKET_CONFIG", &a.config).env("PICKET_LISTEN__API", a.api().to_string());
+    let caller = Process::spawn(&mut command, &site.path().join("caller"));
+    assert_eq!(exit_code(&caller).await, Some(75));
+}
