@@ -226,6 +226,8 @@ pub struct Operation {
     pub route: Route,
     pub owner: Option<Owner>,
     pub concurrency: Concurrency,
+    /// It requires `ordering`.
+    pub is_ordered: bool,
 }
 
 #[derive(Clone, Debug)]

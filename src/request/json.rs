@@ -10,6 +10,10 @@ use serde_json::value::RawValue;
 pub(super) fn find(body: &[u8], members: &[String]) -> Result<Option<String>, String> {
     let mut value = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body);
     for name in members {
+        // The parser's own message would quote the caller's data, and it is logged.
+        if !value.trim_ascii_start().starts_with(b"{") {
+            return Err(format!("there is no object to hold the member `{name}`"));
+        }
         let mut parser = serde_json::Deserializer::from_slice(value);
         let found =
             parser.deserialize_map(Member(name)).and_then(|found| parser.end().map(|()| found));

@@ -38,6 +38,7 @@ impl Health {
         upstream: Arc<Upstream>,
         contention: Arc<Contention>,
     ) {
+        set(&contention, false);
         let (mut was_up, mut failures) = (None, FAILURES_TOLERATED);
         loop {
             let probed = timeout(PROBE_TIMEOUT, probe(&app, &upstream))

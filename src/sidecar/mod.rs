@@ -15,11 +15,10 @@ pub use work::{Keys, Turn};
 use std::fs::{File, TryLockError};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, bail};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use self::api::Api;
 use self::inbound::Inbound;
@@ -29,9 +28,6 @@ use crate::config::{Config, Pin, StoreUrl};
 use crate::http::{Accepting, HalfClose, Port, Server, Upstream, Workers};
 use crate::ownership::Driver;
 use crate::{admin, tls};
-
-/// Time for the other members to learn that the shards have moved, and to stop forwarding here.
-const NEWS_TRAVELS: Duration = Duration::from_millis(250);
 
 pub enum Role {
     /// `picket run`, with the proofs that /status shows.
@@ -45,7 +41,7 @@ pub struct Sidecar {
     pub api: SocketAddr,
     member: Arc<Member>,
     driver: Driver,
-    inbound: Option<(Arc<Server>, Accepting)>,
+    inbound: Option<(Arc<Inbound>, Arc<Server>, Accepting)>,
     _ports: Vec<Accepting>,
     _tasks: JoinSet<()>,
     _state_lock: Option<File>,
@@ -100,13 +96,9 @@ impl Sidecar {
             let upstream = Arc::new(Upstream::new(app.url.clone(), None)?);
             let (server, tls) =
                 (Server::new(HalfClose::HungUp), listen.tls.as_ref().map(tls::server).transpose()?);
-            let accepting = server.listen(
-                port,
-                &workers,
-                tls,
-                Arc::new(Inbound::new(member.clone(), upstream.clone())),
-            );
-            inbound = Some((server, accepting));
+            let handler = Arc::new(Inbound::new(member.clone(), upstream.clone()));
+            let accepting = server.listen(port, &workers, tls, handler.clone());
+            inbound = Some((handler, server, accepting));
             tasks.spawn(member.health.clone().watch(
                 app.clone(),
                 upstream,
@@ -148,10 +140,10 @@ impl Sidecar {
 
     /// Hands every shard on, and passes on the requests that were held meanwhile.
     pub async fn stop(self) {
-        if let Some((server, accepting)) = self.inbound {
+        if let Some((inbound, server, accepting)) = self.inbound {
             server.stop_keep_alive();
             self.member.contention.drain().await;
-            sleep(NEWS_TRAVELS).await;
+            let _ = timeout(self.member.config.store.ttl, inbound.forwards_stopped()).await;
             drop(accepting);
             let cleanup = self.member.config.leases.iter().map(|lease| lease.budget.cleanup).max();
             if timeout(cleanup.unwrap_or(crate::config::Budget::default().cleanup), server.close())

@@ -55,7 +55,8 @@ fn operation(declared: &model::Operation, route: &Route) -> Checked<Operation> {
         declared => declared,
     };
     let (name, route) = (declared.name.clone(), route.clone());
-    Ok(Operation { name, route, owner: owner.transpose()?, concurrency })
+    let is_ordered = declared.requires.ordering.is_some();
+    Ok(Operation { name, route, owner: owner.transpose()?, concurrency, is_ordered })
 }
 
 fn key(operation: &model::Operation) -> Checked<Option<Key>> {

@@ -131,10 +131,12 @@ pub async fn pause(placement: &watch::Sender<Placement>, fence: Fence) {
 }
 
 async fn moved(placement: &watch::Sender<Placement>, from: Fence) {
-    let _ = placement
-        .subscribe()
-        .wait_for(|it| !matches!(it, Placement::Remote { fence, .. } if *fence == from))
-        .await;
+    let has_moved = |placement: &Placement| match placement {
+        Placement::Local(tenure) => tenure.fence != from,
+        Placement::Remote { fence, .. } => *fence != from,
+        Placement::Vacant => true,
+    };
+    let _ = placement.subscribe().wait_for(has_moved).await;
 }
 
 /// A forward ends when its target's session does. A mere handoff does not end it, because the

@@ -3,10 +3,12 @@
 mod forwarding;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use http::HeaderValue;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::sleep;
 
 use self::forwarding::{Forwarded, Peers};
 use super::Member;
@@ -14,12 +16,15 @@ use super::work::{Admitted, Ask, Limit, Running};
 use crate::clock::Moment;
 use crate::config::{Operation, Owner, Segment};
 use crate::http::{
-    Client, Code, Handler, Pass, Refusal, Request, Response, Unguarded, Upstream, headers,
+    self as web, Client, Code, Handler, Link, Pass, Refusal, Request, Response, Unguarded,
+    Upstream, headers,
 };
 use crate::request::{self, Parameters};
 
 /// How many requests may wait for an operation that has a `concurrency` and no lease.
 const MAX_WAITING: usize = 1024;
+/// Time for the other members to learn that the shards have moved.
+const NEWS_TRAVELS: Duration = Duration::from_millis(250);
 
 pub struct Inbound {
     member: Arc<Member>,
@@ -27,6 +32,7 @@ pub struct Inbound {
     /// The most specific route comes first.
     routes: Vec<Guarded>,
     peers: Peers,
+    forwarded_lately: AtomicBool,
 }
 
 struct Guarded {
@@ -55,7 +61,16 @@ impl Inbound {
                 route.method.as_ref().map(|it| it == http::Method::GET).map_or(2, u8::from),
             )
         });
-        Self { peers: Peers::new(&member.config), member, app, routes }
+        let peers = Peers::new(&member.config);
+        Self { member, app, routes, peers, forwarded_lately: AtomicBool::new(false) }
+    }
+
+    /// Resolves once no member has forwarded here for a while, however slowly the store's news goes.
+    pub async fn forwards_stopped(&self) {
+        self.forwarded_lately.store(true, Relaxed);
+        while self.forwarded_lately.swap(false, Relaxed) {
+            sleep(NEWS_TRAVELS).await;
+        }
     }
 
     async fn run_on_owner(
@@ -81,46 +96,51 @@ impl Inbound {
             tenant: tenant.as_ref(),
             known_fence: forwarded.as_ref().map(|it| it.fence),
         };
+        let _in_order = match guarded.operation.is_ordered && forwarded.is_none() {
+            true => Some(Box::pin(admission.entry_turn(&key)).await?),
+            false => None,
+        };
         let mut unreachable_since = None;
         loop {
-            let (peer, fence) = match admission.admit(&ask).await? {
+            let (cause, fence) = match admission.admit(&ask).await? {
                 Admitted::Here { running, stuck } => {
-                    return self.run_here(request, running, stuck).await;
+                    match self.app.link(self.app.prefers_http2(&request)).await {
+                        Ok(link) => return self.run_here(link, request, running, stuck).await,
+                        Err(refusal) => {
+                            self.member.health.doubt.notify_one();
+                            (refusal.to_string(), running.invocation().tenure.fence)
+                        }
+                    }
                 }
-                Admitted::Elsewhere { peer, fence } => (peer, fence),
+                Admitted::Elsewhere { peer, fence } => {
+                    match self.peers.reach(&peer, &request, admission.placement(&key), fence).await
+                    {
+                        Ok(link) => {
+                            admission.meters.forwarded.inc();
+                            let hops = forwarded.map_or(1, |it| it.hops + 1);
+                            let hop = Forwarded { fence, hops, tenant: tenant.clone() };
+                            let ownership = self.member.ownership.clone();
+                            return Box::pin(hop.send(link, request, peer, ownership)).await;
+                        }
+                        Err(cause) => (cause, fence),
+                    }
+                }
             };
-            let hop = Forwarded {
-                fence,
-                hops: forwarded.as_ref().map_or(1, |it| it.hops + 1),
-                tenant: tenant.clone(),
-            };
-            match self.peers.reach(&peer, &request, admission.placement(&key), fence).await {
-                Ok(link) => {
-                    admission.meters.forwarded.inc();
-                    return Box::pin(hop.send(link, request, peer, self.member.ownership.clone()))
-                        .await;
-                }
-                // The owner may have died, and then its successor is at most a `ttl` away.
-                Err(cause)
-                    if Moment::now() - *unreachable_since.get_or_insert(Moment::now())
-                        > admission.owner_wait =>
-                {
-                    return Err(
-                        admission.no_owner(&format!("Its owner could not be reached ({cause})"))
-                    );
-                }
-                Err(_) => {
-                    Box::pin(
-                        admission.wait_in_line(forwarding::pause(admission.placement(&key), fence)),
-                    )
-                    .await?
-                }
+            // The owner or its application may have died, and a successor is at most a `ttl` away.
+            let now = Moment::now();
+            if now - *unreachable_since.get_or_insert(now) > admission.owner_wait {
+                return Err(
+                    admission.no_owner(&format!("Its owner could not be reached ({cause})"))
+                );
             }
+            Box::pin(admission.wait_in_line(forwarding::pause(admission.placement(&key), fence)))
+                .await?;
         }
     }
 
     async fn run_here(
         &self,
+        link: Link,
         mut request: Request,
         running: Running,
         stuck: oneshot::Receiver<()>,
@@ -134,7 +154,7 @@ impl Inbound {
         }
         let mut response = tokio::select! {
             biased;
-            response = self.app.forward(request, running) => response.inspect_err(|_| self.member.health.doubt.notify_one())?,
+            response = web::send(link, request, running) => response.inspect_err(|_| self.member.health.doubt.notify_one())?,
             Ok(()) = stuck => {
                 return Err(Code::OutcomeUnknown.because(
                     "The invocation has ended and its handler has not answered. What it wrote before then may have been applied.",
@@ -181,9 +201,18 @@ impl Handler for Inbound {
             return Box::pin(self.app.forward(request, Unguarded)).await;
         };
         let owner = found.0.operation.owner.as_ref();
+        if matches!(forwarded, Ok(Some(_))) && !self.forwarded_lately.load(Relaxed) {
+            self.forwarded_lately.store(true, Relaxed);
+        }
         let tenant = match (&self.member.tenants, &forwarded) {
             (None, _) => None,
             (Some(_), Ok(Some(Forwarded { tenant: Some(vouched), .. }))) => Some(vouched.clone()),
+            (Some(tenants), Ok(Some(_))) if tenants.rests_on_the_connection() => {
+                return Err(Code::Unauthenticated.because(
+                    "The member that forwarded this request has no `tenants` in its config, and the caller cannot be \
+                     identified from here. Nothing ran. Give every member the same config.",
+                ));
+            }
             (Some(tenants), _) => Some(
                 Box::pin(tenants.authenticate(request.headers(), client, owner.map(|it| it.lease)))
                     .await?,

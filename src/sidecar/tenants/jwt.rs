@@ -95,7 +95,7 @@ impl Verifier {
         match claims {
             Some(claims) if claims.expires > unix_seconds() => Ok(claims.identity),
             Some(_) => Err(unauthenticated(EXPIRED)),
-            None if self.keys.read().by_id.is_empty() => {
+            None if self.keys.read().document.is_empty() => {
                 Err(Code::Unreachable.because("Picket cannot fetch the keys that check tokens; its log says why. Nothing ran. Retry."))
             }
             None => Err(unauthenticated("no known key signed the token")),
@@ -169,6 +169,8 @@ impl Verifier {
         if last_read.is_some_and(|at| Moment::now() - at < EARLIEST_REFRESH) {
             return;
         }
+        // Also before the read, since a caller who hangs up cancels it.
+        *last_read = Some(Moment::now());
         let document =
             timeout(FETCH_TIMEOUT, self.read()).await.context("no answer within 5 s").flatten();
         *last_read = Some(Moment::now());
@@ -207,8 +209,8 @@ impl Keys {
             // A set may hold keys of kinds and for uses that are no concern of picket's.
             let keys = set["keys"]
                 .as_array()
-                .into_iter()
-                .flatten()
+                .context("it is JSON with no `keys`, and so no JWKS document")?
+                .iter()
                 .filter_map(|key| serde_json::from_value::<Jwk>(key.clone()).ok());
             let signing =
                 keys.filter(|key| key.common.public_key_use != Some(PublicKeyUse::Encryption));

@@ -41,6 +41,11 @@ impl Tenants {
         Ok(Self { proof, by_identity: pairs.collect() })
     }
 
+    /// Such a proof would name a forwarding member, and not its caller.
+    pub fn rests_on_the_connection(&self) -> bool {
+        !matches!(self.proof, Proof::Jwt(_))
+    }
+
     /// The value for `Picket-Tenant`.
     pub async fn authenticate(
         &self,

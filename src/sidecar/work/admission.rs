@@ -8,7 +8,7 @@ use prometheus::{Histogram, IntCounter, IntGauge};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
-use super::queue::{Keys, Limit};
+use super::queue::{Keys, Limit, Turn};
 use super::{Contexts, Invocation, Running};
 use crate::clock::Moment;
 use crate::config::{Budget, Config};
@@ -31,6 +31,7 @@ pub struct Admission {
     pub(super) contexts: Arc<Contexts>,
     ownership: Arc<Ownership>,
     keys: Keys,
+    entries: Keys,
 }
 
 pub struct Meters {
@@ -72,12 +73,23 @@ impl Admission {
         };
         let (budget, owner_wait) =
             (config.leases[lease].budget, config.store.ttl + TAKEOVER_MARGIN);
-        Self { lease, owner_wait, meters, budget, contexts, ownership, keys: Keys::default() }
+        let (keys, entries) = Default::default();
+        Self { lease, owner_wait, meters, budget, contexts, ownership, keys, entries }
     }
 
     pub fn placement(&self, key: &[u8]) -> &watch::Sender<Placement> {
         let lease = &self.ownership.leases[self.lease];
         &lease.shards[shard_of(key, lease.config.shards) as usize]
+    }
+
+    /// For an operation that requires ordering, at the member that its caller reached. Requests
+    /// that are forwarded side by side, as a whole queue is at a handoff, could overtake each other.
+    pub async fn entry_turn(&self, key: &[u8]) -> Result<Turn, Refusal> {
+        tokio::select! {
+            biased;
+            turn = self.entries.turn(key) => turn,
+            gave_up = self.wait_in_line(std::future::pending()) => gave_up,
+        }
     }
 
     pub async fn admit(self: &Arc<Self>, ask: &Ask<'_>) -> Result<Admitted, Refusal> {
@@ -106,13 +118,21 @@ impl Admission {
         placement: &watch::Sender<Placement>,
     ) -> Result<Admitted, Refusal> {
         let turn = if ask.limit.is_serial { Some(self.keys.turn(ask.key).await?) } else { None };
-        let slot = ask.limit.slot().await;
-        let work = first(placement, |placement| match placement {
+        let work_under = |placement: &Placement| match placement {
             Placement::Local(tenure) => tenure.admit(Moment::now()),
             _ => None,
-        });
+        };
+        let (work, slot) = loop {
+            let slot = ask.limit.slot().await;
+            if let Some(work) = work_under(&placement.borrow()) {
+                break (work, slot);
+            }
+            // A shard that has no owner must not keep the other shards from the operation.
+            drop(slot);
+            Box::pin(first(placement, work_under)).await;
+        };
         let (running, stuck) =
-            Invocation::start(self.clone(), work.await, turn, slot, ask.tenant.cloned());
+            Invocation::start(self.clone(), work, turn, slot, ask.tenant.cloned());
         self.meters.admitted.inc();
         Ok(Admitted::Here { running, stuck })
     }

@@ -1,0 +1,101 @@
+//! Rejoining: the application has dropped its earlier work, so it may use another tenure.
+
+use std::sync::Arc;
+
+use tokio::time::timeout;
+
+use super::{Process, Run, State};
+use crate::clock::Moment;
+use crate::http::Client;
+use crate::ownership::{Placement, Reason};
+
+impl Process {
+    pub fn awaits_rejoin(&self) -> bool {
+        let spent = match &self.pin.read().state {
+            State::Pinned(run) => run.tenure.check(Moment::now()).is_err(),
+            State::Remembered => true,
+            State::Fresh | State::NoProcess => false,
+        };
+        spent && !self.is_under_exec()
+    }
+
+    /// Returns once the earlier work can do no harm.
+    pub async fn rejoin(&self, new_process: bool) {
+        let _one_at_a_time = self.rejoining.lock().await;
+        let state = self.pin.read().state.clone();
+        match state {
+            State::Fresh => {}
+            State::Pinned(run) if run.tenure.admit(Moment::now()).is_some() => {
+                self.rejoin_in_tenure(run, new_process).await
+            }
+            // The process under an `exec` is about to be ended, and only `exec` knows when it is.
+            _ if !new_process && self.is_under_exec() => {}
+            _ => self.start_afresh(),
+        }
+    }
+
+    async fn rejoin_in_tenure(&self, run: Arc<Run>, new_process: bool) {
+        let keeps_fence = run.settles_within(self.longest_request).await && !run.tenure.is_closed();
+        match (new_process, keeps_fence, self.is_under_exec()) {
+            (false, true, true) => {}
+            (false, true, false) => {
+                let mut pin = self.pin.write();
+                // With a stream still open, the process goes on seeing the resource under this fence.
+                if Arc::strong_count(&run) == 2 {
+                    self.set(&mut pin.state, State::Fresh);
+                }
+            }
+            // A command's fence is in its environment, so a fresh fence needs a fresh command.
+            (false, false, true) => run.tenure.end(Reason::UnknownOutcome),
+            _ => self.replace_fence(&run).await,
+        }
+    }
+
+    async fn replace_fence(&self, run: &Run) {
+        let mut placements = self.table().shards[0].subscribe();
+        // Contending first keeps the shard here. The old run stays pinned until its tenure is dead.
+        self.contention.update(self.lease, |facts| facts.pinned = false);
+        run.tenure.end(Reason::UnknownOutcome);
+        self.start_afresh();
+        let granted = placements.wait_for(|placement| match placement {
+            Placement::Local(tenure) => tenure.fence > run.tenure.fence,
+            Placement::Remote { .. } => true,
+            Placement::Vacant => false,
+        });
+        // Until there is a fresh fence, requests get `not-holder`.
+        let _ = timeout(self.ttl, granted).await;
+    }
+
+    fn start_afresh(&self) {
+        let mut pin = self.pin.write();
+        pin.first_client = Client::new_id();
+        self.outbound.cut_all();
+        self.set(&mut pin.state, State::Fresh);
+        tracing::info!(lease = self.table().config.name, "rejoined: this member contends again");
+    }
+
+    /// Says so in the log each time that a loss leaves this member waiting.
+    pub async fn report_waits(self: Arc<Self>) {
+        let mut placements = self.table().shards[0].subscribe();
+        let mut said = self.awaits_rejoin();
+        while placements.changed().await.is_ok() {
+            let waits = self.awaits_rejoin();
+            if waits && !said && !self.contention.facts(self.lease).draining {
+                self.say_awaits_rejoin();
+            }
+            if waits {
+                // Won in the instant before the process was pinned to the last one, and of no use.
+                self.table().tenures().for_each(|tenure| tenure.close(Reason::Released));
+            }
+            said = waits;
+        }
+    }
+
+    pub(super) fn say_awaits_rejoin(&self) {
+        tracing::warn!(
+            lease = self.table().config.name,
+            "WAITING TO REJOIN: the application used a tenure that has ended, and may still hold what it read. \
+             This member stays out until the application is restarted and `picket rejoin` is run",
+        );
+    }
+}

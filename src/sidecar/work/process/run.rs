@@ -1,0 +1,87 @@
+//! A process's use of one tenure, and the leave that each of its requests gets.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::clock::Moment;
+use crate::http::{Code, Outcome, Pass, Refusal};
+use crate::ownership::{Tenure, Work};
+
+/// Every open request holds a reference.
+pub(super) struct Run {
+    pub tenure: Arc<Tenure>,
+    /// Each unanswered write holds a receiver.
+    writes: watch::Sender<()>,
+    in_doubt: AtomicBool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Use {
+    Read,
+    /// With how long to wait for its answer after the tenure.
+    Write(Duration),
+    /// It has no end to wait for.
+    Tunnel,
+}
+
+impl Run {
+    pub fn new(tenure: Arc<Tenure>) -> Arc<Self> {
+        Arc::new(Self { tenure, writes: watch::Sender::new(()), in_doubt: AtomicBool::new(false) })
+    }
+
+    /// `None` once the tenure is closed.
+    pub fn pass(self: Arc<Self>, usage: Use) -> Option<ProcessPass> {
+        let work = self.tenure.admit(Moment::now())?;
+        let write = match usage {
+            Use::Write(patience) => Some((patience, work, self.writes.subscribe())),
+            Use::Read | Use::Tunnel => None,
+        };
+        Some(ProcessPass { run: self, write, may_write: usage != Use::Read })
+    }
+
+    /// Waits for the writes so far, and says whether the outcome of each is known.
+    pub async fn settles_within(&self, patience: Duration) -> bool {
+        timeout(patience, self.writes.closed()).await.is_ok() && !self.in_doubt.load(SeqCst)
+    }
+}
+
+pub struct ProcessPass {
+    run: Arc<Run>,
+    write: Option<(Duration, Work, watch::Receiver<()>)>,
+    may_write: bool,
+}
+
+impl ProcessPass {
+    pub fn tenure(&self) -> &Tenure {
+        &self.run.tenure
+    }
+}
+
+impl Pass for ProcessPass {
+    fn check(&self) -> Result<(), Refusal> {
+        self.run.tenure.check(Moment::now()).map_err(|reason| {
+            Code::NotHolder.because(format!(
+                "This process's tenure has ended ({}). Nothing was sent.",
+                reason.as_str()
+            ))
+        })
+    }
+
+    async fn withdrawn(&self) {
+        self.run.tenure.ended().await;
+    }
+
+    fn patience(&self) -> Option<Duration> {
+        self.write.as_ref().map(|(patience, ..)| *patience)
+    }
+
+    fn settle(self, outcome: Outcome) {
+        if self.may_write && matches!(outcome, Outcome::Unknown | Outcome::Abandoned) {
+            self.run.in_doubt.store(true, SeqCst);
+        }
+    }
+}
