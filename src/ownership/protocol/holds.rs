@@ -13,6 +13,8 @@ use crate::store::Version;
 
 /// A rebalance has at most this many shards out of service at once, so that each waits briefly.
 const MOVES_AT_ONCE: usize = 16;
+/// The same for a member that is leaving, which is in more of a hurry.
+const WITHDRAWN_AT_ONCE: usize = 64;
 
 /// A lease and a shard.
 type Slot = (usize, u32);
@@ -52,8 +54,11 @@ impl Protocol {
             }
         }
         for lease in 0..self.spreads.len() {
-            if self.stances[lease] == Stance::Contend && self.surplus_is_settled(lease) {
-                self.shed(lease);
+            let stance = self.stances[lease];
+            match stance {
+                Stance::Contend if self.surplus_is_settled(lease) => self.shed(lease),
+                Stance::Withdraw(reason) => self.withdraw(lease, reason),
+                _ => {}
             }
         }
         let mut holds = std::mem::take(&mut self.holds);
@@ -88,6 +93,24 @@ impl Protocol {
                 tenure.close(Reason::Rebalanced);
             }
         }
+    }
+
+    /// Shards go on serving until it is nearly their turn to be released, for half a `ttl` at most.
+    fn withdraw(&mut self, lease: usize, reason: Reason) {
+        let holds = self.holds.range((lease, 0)..(lease + 1, 0));
+        let tenures = holds.clone().filter_map(|(_, hold)| match hold {
+            Hold::Serving { tenure, .. } => Some(tenure),
+            _ => None,
+        });
+        if reason == Reason::AppUnhealthy {
+            return tenures.for_each(|tenure| tenure.end(reason));
+        }
+        let on_their_way = holds.count() - tenures.clone().count() + self.spreads[lease].vacant;
+        let room = match self.time.reached(self.stances_since[lease] + self.settings.ttl / 2) {
+            true => usize::MAX,
+            false => WITHDRAWN_AT_ONCE.saturating_sub(on_their_way),
+        };
+        tenures.take(room).for_each(|tenure| tenure.close(reason));
     }
 
     /// Takes a hold as far as it can go now, and says whether it remains.
@@ -155,11 +178,6 @@ impl Protocol {
     ) -> Option<Reason> {
         if self.standing_fence(slot, version).is_none() {
             tenure.end(Reason::RecordLost);
-        }
-        match self.stances[lease] {
-            Stance::Withdraw(Reason::AppUnhealthy) => tenure.end(Reason::AppUnhealthy),
-            Stance::Withdraw(reason) => tenure.close(reason),
-            Stance::Contend | Stance::Keep => {}
         }
         let closed = tenure.close_reason()?;
         let mut drain = None;

@@ -79,6 +79,7 @@ pub struct Protocol {
     random: fastrand::Rng,
     time: Time,
     stances: Vec<Stance>,
+    stances_since: Vec<Moment>,
     view: View,
     calls: Calls,
     polls: Polls,
@@ -127,6 +128,7 @@ impl Protocol {
         Self {
             time: Time::default(),
             stances: vec![Stance::Withdraw(Reason::AppUnhealthy); settings.leases.len()],
+            stances_since: vec![Moment::default(); settings.leases.len()],
             view: View::new(settings.clone()),
             calls: Calls::default(),
             polls: Polls::default(),
@@ -256,6 +258,7 @@ impl Protocol {
                 _ => Stance::Withdraw(Reason::Shutdown),
             };
             if std::mem::replace(current, wanted) != wanted {
+                self.stances_since[lease] = self.time.now;
                 self.spreads[lease].discard();
             }
         }

@@ -67,6 +67,25 @@ fn work_that_outlasts_cleanup_is_cut_off() {
 }
 
 #[test]
+fn a_member_that_leaves_keeps_most_shards_in_service_while_it_hands_them_on() {
+    let mut world = settled(2, 600);
+    world.stop(0);
+    while world.members[1].tenures.len() < 600 {
+        world.run(ms(1));
+        let tenures = world.members.iter().flat_map(|member| member.tenures.values());
+        assert!(tenures.filter(|tenure| !tenure.is_closed()).count() >= 500);
+    }
+}
+
+#[test]
+fn a_slow_store_cannot_keep_a_leaving_member_in_service_for_over_half_a_ttl() {
+    let mut world = settled(1, 400);
+    world.members[0].link.answer_delay = ms(1000);
+    world.set_stance(0, Stance::Withdraw(Reason::Released));
+    assert_eq!(world.time_until(|world| world.members[0].tenures.is_empty()), TTL / 2);
+}
+
+#[test]
 fn stopping_ends_although_the_store_is_frozen() {
     let mut world = settled(1, 64);
     world.members[0].link.silent = true;
