@@ -10,6 +10,8 @@ mod ownership;
 
 mod sql;
 
+mod faults;
+
 mod gate;
 
 mod stores;

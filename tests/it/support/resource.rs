@@ -51,7 +51,7 @@ pub struct Arrival {
 /// While it lives, complete requests to its paths are neither applied nor answered.
 pub struct Hold(watch::Sender<()>);
 
-type Answer = Response<Full<Bytes>>;
+pub type Answer = Response<Full<Bytes>>;
 type Script = Box<dyn Fn(&Arrival) -> Option<Answer> + Send>;
 
 #[derive(Default)]
@@ -69,7 +69,8 @@ impl Resource {
         let address = host.at(27420);
         let listener = TcpListener::bind(address).await.unwrap();
         let (state, mut serving) = (Arc::<Mutex<State>>::default(), JoinSet::new());
-        serving.spawn(serve(listener, state.clone()));
+        let shared = state.clone();
+        serving.spawn(serve(listener, move |request| handle(request, shared.clone())));
         Self { address, state, serving, host }
     }
 
@@ -128,13 +129,17 @@ pub fn answer(status: u16, body: impl Into<Bytes>) -> Answer {
     Response::builder().status(status).body(Full::new(body.into())).unwrap()
 }
 
-async fn serve(listener: TcpListener, state: Arc<Mutex<State>>) {
+/// Runs each request to its end, even if its sender goes.
+pub async fn serve<F: Future<Output = Answer> + Send + 'static>(
+    listener: TcpListener,
+    handle: impl Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+) {
     let mut connections = JoinSet::new();
     loop {
         let (stream, _) = listener.accept().await.unwrap();
         stream.set_nodelay(true).unwrap();
-        let state = state.clone();
-        let service = service_fn(move |request| tokio::spawn(handle(request, state.clone())));
+        let handle = handle.clone();
+        let service = service_fn(move |request| tokio::spawn(handle(request)));
         connections.spawn(async move {
             let server = auto::Builder::new(TokioExecutor::new());
             let _ = server.serve_connection(TokioIo::new(stream), service).await;
