@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use picket::ownership::records::SessionId;
 use rustix::process::Signal;
+use tokio::net::TcpListener;
 
 use super::{KEYED, Scene, WAITING, stamp, yaml};
 use crate::support::http::Raw;
 use crate::support::resource::answer;
-use crate::support::wait::pause;
+use crate::support::wait::{pause, within};
 
 #[tokio::test]
 async fn the_new_owners_first_read_waits_for_the_old_owners_write_even_past_max_request_time() {
@@ -119,4 +120,32 @@ async fn sigterm_lets_a_write_finish_and_leaves_the_next_gate_no_wait() {
     assert!(scene.gate.exited().await.success());
     scene.gate.restart().await;
     scene.put(fence, "/x", "2").send().await.ok();
+}
+
+#[tokio::test]
+async fn an_old_websocket_is_cut_and_a_server_that_ignores_the_cut_is_waited_out() {
+    let mut scene = Scene::start("max_request_time: 200ms").await;
+    let address = scene.gate.host.at(27420);
+    let upstream = TcpListener::bind(address).await.unwrap();
+    scene.gate.kill().await;
+    let gate = scene.site.member("gate", &scene.yaml);
+    let gate = gate.gate("ledger", &format!("http://{address}"), &[]).await;
+    let _host = std::mem::replace(&mut scene.gate, gate);
+    let accept = async || {
+        let mut server = Raw { stream: within("a request", upstream.accept()).await.unwrap().0 };
+        server.read_until("\r\n\r\n").await;
+        server
+    };
+    let upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n";
+    let mut client = scene.raw_put(scene.grant().await, upgrade).await;
+    let mut server = accept().await;
+    server.send(format!("HTTP/1.1 101 Switching Protocols\r\n{upgrade}")).await;
+    assert_eq!(client.reply().await.status, 101);
+    client.send("before").await;
+    server.read_until("before").await;
+
+    let read = scene.get(scene.grant().await, "/x").spawn();
+    assert_eq!((client.read_to_end().await, server.read_to_end().await), Default::default());
+    accept().await.send("HTTP/1.1 204 No Content\r\n\r\n").await;
+    read.await.unwrap().ok();
 }

@@ -46,3 +46,18 @@ async fn a_gate_with_another_shard_count_than_the_sidecars_refuses_to_start() {
     let ended = scene.refused_gate(&scene.gate).await;
     assert!(ended.status.code() == Some(1) && ended.stderr.contains("4 shards"), "{ended:?}");
 }
+
+#[tokio::test]
+async fn a_gate_serves_listen_admin_unless_a_sidecar_with_the_same_config_has_it() {
+    let (site, resource) = (Site::new(), Resource::start().await);
+    let member = site.member("a", &super::yaml(1, "")).run().await;
+    let (listen, upstream) = (member.host.at(27430).to_string(), resource.url());
+    let arguments = ["gate", "ledger", "--listen", &listen, "--upstream", &upstream];
+    let beside = member.spawn(&arguments);
+    beside.wait_for_log("the gate of ledger").await;
+    assert!(beside.log().contains("serving no metrics"));
+    assert_eq!(Call::get(&format!("http://{listen}/x")).send().await.status, 404);
+
+    assert!(beside.terminate().await.success() && member.terminate().await.success());
+    assert_eq!(member.start(&arguments).await.status().await["resource"], "ledger");
+}
