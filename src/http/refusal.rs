@@ -103,6 +103,11 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    /// The first sentence, for quoting where the advice to a caller would not fit.
+    pub fn cause(&self) -> String {
+        self.detail.split(". ").next().unwrap_or_default().to_owned()
+    }
+
     pub fn count(&self) {
         self.code.counter().inc();
         tracing::debug!(code = self.code.as_str(), detail = ?self.detail, "refused a request");

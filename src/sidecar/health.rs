@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::contention::Contention;
 use crate::config::App;
-use crate::http::{Body, Unguarded, Upstream};
+use crate::http::{Body, Refusal, Unguarded, Upstream};
 use crate::metrics;
 
 const WHILE_UP: Duration = Duration::from_secs(1);
@@ -44,7 +44,9 @@ impl Health {
             let probed = timeout(PROBE_TIMEOUT, probe(&app, &upstream))
                 .await
                 .context("it did not answer within 2 s");
-            let problem = probed.flatten().err().map(|error| format!("{error:#}"));
+            let problem = probed.flatten().err().map(|error| {
+                error.downcast_ref().map_or_else(|| format!("{error:#}"), Refusal::cause)
+            });
             failures = if problem.is_some() { failures.saturating_add(1) } else { 0 };
             let is_up = failures <= FAILURES_TOLERATED;
             if was_up.replace(is_up) != Some(is_up) {

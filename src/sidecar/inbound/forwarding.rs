@@ -111,14 +111,14 @@ impl Peers {
             let upstream = self
                 .upstreams
                 .get(&Origin::new(self.https, &authority))
-                .map_err(|refusal| refusal.to_string())?;
+                .map_err(|refusal| refusal.cause())?;
             Ok((upstream.prefers_http2(request), upstream))
         });
         async move {
             let (http2, upstream) = upstream?;
             tokio::select! {
                 biased;
-                link = upstream.link(http2) => link.map_err(|refusal| refusal.to_string()),
+                link = upstream.link(http2) => link.map_err(|refusal| refusal.cause()),
                 () = moved(placement, fence) => Err("it lost the shard".into()),
             }
         }

@@ -108,7 +108,7 @@ impl Inbound {
                         Ok(link) => return self.run_here(link, request, running, stuck).await,
                         Err(refusal) => {
                             self.member.health.doubt.notify_one();
-                            (refusal.to_string(), running.invocation().tenure.fence)
+                            (refusal.cause(), running.invocation().tenure.fence)
                         }
                     }
                 }

@@ -26,7 +26,7 @@ impl Process {
         match state {
             State::Fresh => {}
             State::Pinned(run) if run.tenure.admit(Moment::now()).is_some() => {
-                self.rejoin_in_tenure(run, new_process).await
+                self.rejoin_in_tenure(&run, new_process).await
             }
             // The process under an `exec` is about to be ended, and only `exec` knows when it is.
             _ if !new_process && self.is_under_exec() => {}
@@ -34,20 +34,15 @@ impl Process {
         }
     }
 
-    async fn rejoin_in_tenure(&self, run: Arc<Run>, new_process: bool) {
+    /// A tenure that is kept still counts as used: a start hook may run beside the new process,
+    /// which has then already read under this fence.
+    async fn rejoin_in_tenure(&self, run: &Run, new_process: bool) {
         let keeps_fence = run.settles_within(self.longest_request).await && !run.tenure.is_closed();
-        match (new_process, keeps_fence, self.is_under_exec()) {
-            (false, true, true) => {}
-            (false, true, false) => {
-                let mut pin = self.pin.write();
-                // With a stream still open, the process goes on seeing the resource under this fence.
-                if Arc::strong_count(&run) == 2 {
-                    self.set(&mut pin.state, State::Fresh);
-                }
-            }
+        match (new_process, keeps_fence) {
+            (false, true) => {}
             // A command's fence is in its environment, so a fresh fence needs a fresh command.
-            (false, false, true) => run.tenure.end(Reason::UnknownOutcome),
-            _ => self.replace_fence(&run).await,
+            (false, false) if self.is_under_exec() => run.tenure.end(Reason::UnknownOutcome),
+            _ => self.replace_fence(run).await,
         }
     }
 

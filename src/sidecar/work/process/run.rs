@@ -11,7 +11,6 @@ use crate::clock::Moment;
 use crate::http::{Code, Outcome, Pass, Refusal};
 use crate::ownership::{Tenure, Work};
 
-/// Every open request holds a reference.
 pub(super) struct Run {
     pub tenure: Arc<Tenure>,
     /// Each unanswered write holds a receiver.
