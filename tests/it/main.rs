@@ -8,6 +8,8 @@ mod config;
 
 mod ownership;
 
+mod sidecar;
+
 mod sql;
 
 mod faults;

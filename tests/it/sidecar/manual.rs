@@ -1,0 +1,71 @@
+//! The pages of the manual that describe the sidecar.
+
+use std::fs;
+use std::path::Path;
+
+use picket::http::Code;
+
+use super::examples::EXAMPLES;
+use super::project_file;
+use crate::support::picket::{BINARY, Site};
+use crate::support::process::{self, Process};
+
+#[test]
+fn the_page_of_refusals_lists_every_code_with_its_statuses_and_no_other() {
+    let page = project_file("docs/refusals.md");
+    let listed: Vec<_> = page.lines().filter(|line| line.starts_with("| `")).collect();
+    assert_eq!(listed.len(), Code::ALL.len());
+    for code in Code::ALL {
+        let status = code.because("").into_response(false).status().as_u16();
+        let grpc = code.because("").into_response(true);
+        let grpc = grpc.headers()["grpc-status"].to_str().unwrap();
+        let row = format!("| `{}` | {status} | {grpc} |", code.as_str());
+        assert!(listed.iter().any(|line| line.starts_with(&row)), "no row {row}");
+    }
+}
+
+fn blocks<'a>(text: &'a str, language: &str) -> Vec<&'a str> {
+    let fenced = text.split("```").skip(1).step_by(2);
+    fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
+}
+
+/// Runs a recipe's commands as written, in a copy of examples/ and a network of their own. They
+/// must print what the page shows, and the files that it shows must be the real ones.
+async fn follow_recipe(heading: &str, config: &str) {
+    let (page, site) = (project_file("docs/recipes.md"), Site::new());
+    let recipe = page.split("\n## ").find(|it| it.starts_with(heading)).unwrap();
+    assert_eq!(blocks(recipe, "yaml"), [project_file(config)]);
+    for file in fs::read_dir(EXAMPLES).unwrap().map(|entry| entry.unwrap().path()) {
+        let is_source = |it: &str| ["py", "sh", "yaml"].contains(&it);
+        if file.extension().and_then(|it| it.to_str()).is_some_and(is_source) {
+            fs::copy(&file, site.path().join(file.file_name().unwrap())).unwrap();
+        }
+    }
+
+    let script = format!("ip link set lo up\n{}", blocks(recipe, "sh").concat());
+    let path = format!(
+        "{}:{}",
+        Path::new(BINARY).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    let mut shell = process::command("unshare");
+    shell.args(["--net", "bash", "-ec", &script]).env("PATH", path).current_dir(site.path());
+    let shell = Process::spawn(&mut shell, &site.path().join("shell"));
+    assert!(shell.exited().await.success());
+    assert_eq!(shell.stdout(), blocks(recipe, "text").concat());
+}
+
+#[tokio::test]
+async fn as_root_the_recipe_for_an_unmodified_worker_works() {
+    follow_recipe("An unmodified worker", "examples/worker.yaml").await;
+}
+
+#[tokio::test]
+async fn as_root_the_recipe_for_a_sharded_service_works() {
+    follow_recipe("A sharded service", "examples/counters.yaml").await;
+}
+
+#[tokio::test]
+async fn as_root_the_recipe_for_a_scheduled_leader_task_works() {
+    follow_recipe("A scheduled leader task", "examples/nightly.yaml").await;
+}
