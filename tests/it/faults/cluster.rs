@@ -16,7 +16,6 @@ use crate::support::servers::Postgres;
 use crate::support::wait::wait_until;
 
 pub const LEASE: &str = "keys";
-pub const TTL: Duration = Duration::from_millis(1500);
 pub const SHARDS: u32 = 4;
 const CLIENTS: usize = 8;
 
@@ -39,7 +38,8 @@ pub struct Member {
     pub to_database: Option<Link>,
 }
 
-fn yaml(database: Option<&Postgres>) -> String {
+fn yaml(ttl: Duration, database: Option<&Postgres>) -> String {
+    let [ttl, renew, within] = [ttl, ttl / 6, ttl * 2 / 3].map(|it| it.as_millis());
     let (fence, sql) = match database.map(|it| it.url("postgres")) {
         Some(url) => ("gate", format!("database: {{ url: '{url}', lease: {LEASE}, fence: sql }}")),
         None => ("none", String::new()),
@@ -49,7 +49,7 @@ fn yaml(database: Option<&Postgres>) -> String {
 service: faults
 threads: 1
 app: {{ url: 'http://127.0.0.1:1' }}
-store: {{ ttl: {TTL:?}, renew: 250ms, renew_within: 1s }}
+store: {{ ttl: {ttl}ms, renew: {renew}ms, renew_within: {within}ms }}
 leases:
   {LEASE}: {{ shards: {SHARDS}, budget: {{ operation: 1s, cleanup: 500ms }} }}
 operations:
@@ -82,7 +82,7 @@ impl Cluster {
     pub async fn start(site: &Site, store: Store, fenced: bool) -> Self {
         let (network, ledger) = (Network::start(), Arc::<Ledger>::default());
         let database = fenced.then(Postgres::start);
-        let yaml = yaml(database.as_ref());
+        let yaml = yaml(store.ttl(), database.as_ref());
         let shared = ledger.clone();
         let upstream = network.listen(|port| serve(port, move |it| shared.clone().handle(it)));
         let (gate, gate_to_store) = store.attach(site.member("gate", &yaml), &network);

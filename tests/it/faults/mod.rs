@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use self::cluster::{Cluster, LEASE, Member, SHARDS, TTL};
+use self::cluster::{Cluster, LEASE, Member, SHARDS};
 use self::history::Violations;
 use self::network::Link;
 use self::store::Store;
@@ -88,7 +88,8 @@ impl Cluster {
     }
 
     async fn suffer(&mut self, trouble: Trouble, bystander: usize) {
-        let a_while = || sleep(TTL.mul_f64(0.5 + fastrand::f64()));
+        let ttl = self.store.ttl();
+        let a_while = || sleep(ttl.mul_f64(0.5 + fastrand::f64()));
         match trouble {
             Trouble::None => {}
             Trouble::FreezeGate => {
@@ -103,7 +104,7 @@ impl Cluster {
             Trouble::CutGateFromStore => {
                 let Some(link) = &self.gate_to_store else { return };
                 link.cut();
-                sleep(TTL).await;
+                sleep(ttl).await;
                 a_while().await;
                 link.heal();
             }

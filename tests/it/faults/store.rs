@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -21,6 +22,11 @@ pub enum Store {
 impl Store {
     pub fn sqlite(folder: &Path) -> Self {
         Self::Sqlite(folder.join("picket.db"), None)
+    }
+
+    /// Short, yet long enough for the store to answer on a busy machine.
+    pub fn ttl(&self) -> Duration {
+        Duration::from_millis(if matches!(self, Self::Kubernetes(_)) { 3600 } else { 1500 })
     }
 
     /// Points `picket` at the store, over a link of its own unless the store is a file.
