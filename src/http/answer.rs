@@ -33,9 +33,11 @@ impl<P: Pass> Exchange<P> {
             first = data.clone();
             next = self.frame_at_hand();
         }
+        let accepted = head.status.is_success();
         let next = match next {
-            Poll::Ready(Ok(last)) if self.link.sent() == Sent::Whole && is_last(&last) => {
-                self.finish();
+            // gRPC reads a status in the head only if the stream ends with that very frame.
+            Poll::Ready(Ok(last)) if is_last(&last) => {
+                self.conclude(accepted);
                 return Body::whole(first, last.and_then(trailers));
             }
             Poll::Ready(next) => Some(next),
@@ -43,15 +45,17 @@ impl<P: Pass> Exchange<P> {
         };
         let (feed, body) = Body::fed(first);
         let endless = headers::has_type(&head.headers, "text/event-stream");
-        let relay = Relay {
-            exchange: self,
-            feed: Some(feed),
-            next,
-            endless,
-            accepted: head.status.is_success(),
-        };
+        let relay = Relay { exchange: self, feed: Some(feed), next, endless, accepted };
         tokio::spawn(relay.run());
         body
+    }
+
+    /// The answer has ended. A server that has said yes still wants the rest of the request.
+    fn conclude(self, accepted: bool) {
+        match accepted && self.link.sent() != Sent::Whole {
+            true => drop(tokio::spawn(finish_upload(self))),
+            false => self.finish(),
+        }
     }
 
     fn frame_at_hand(&mut self) -> Poll<Next> {
@@ -80,7 +84,6 @@ struct Relay<P> {
     /// Read from the server, and not yet given to the caller.
     next: Option<Next>,
     endless: bool,
-    /// The server has said yes, so it wants the rest of the request even after its answer.
     accepted: bool,
 }
 
@@ -94,13 +97,9 @@ impl<P: Pass> Relay<P> {
         }
         let Self { exchange, feed, .. } = self;
         match ended {
-            Ok(last) if whole || !self.accepted => {
-                exchange.finish();
-                deliver(feed, last).await;
-            }
             Ok(last) => {
-                tokio::spawn(deliver(feed, last));
-                finish_upload(exchange).await;
+                exchange.conclude(self.accepted);
+                deliver(feed, last).await;
             }
             Err(Failure::Withdrawn) if is_write && whole => {
                 drop(feed);
