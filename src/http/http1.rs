@@ -88,13 +88,15 @@ impl Connection {
     }
 
     pub fn begin(&mut self, mut request: Request) {
+        let left = declared_length(&request);
         self.address(&mut request);
         self.progress.reset();
         let hold = request.headers().contains_key(EXPECT).then(|| hold_for_continue(&mut request));
-        if request.body().is_end_stream() {
+        if request.body().is_end_stream() || left == Some(0) {
             self.progress.end_body();
         }
-        let request = request.map(|body| Upload { body, hold, progress: self.progress.clone() });
+        let request =
+            request.map(|body| Upload { body, left, hold, progress: self.progress.clone() });
         self.head = Some(self.sender.send_request(request).boxed());
     }
 
@@ -181,6 +183,14 @@ impl Connection {
     }
 }
 
+/// HTTP/2 may end a stream some time after its last byte, and hyper stops reading at that byte.
+fn declared_length(request: &Request) -> Option<u64> {
+    if request.version() != Version::HTTP_2 {
+        return None;
+    }
+    request.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
 /// Reading a caller's body is what tells it to continue, so that waits for the server's word.
 fn hold_for_continue(request: &mut Request) -> BoxFuture<'static, ()> {
     let go = Arc::new(Notify::new());
@@ -196,6 +206,8 @@ fn hold_for_continue(request: &mut Request) -> BoxFuture<'static, ()> {
 
 struct Upload {
     body: Body,
+    /// Of the [`declared_length`].
+    left: Option<u64>,
     hold: Option<BoxFuture<'static, ()>>,
     progress: Arc<Progress>,
 }
@@ -213,7 +225,11 @@ impl http_body::Body for Upload {
             self.hold = None;
         }
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()?;
-        if self.body.is_end_stream() {
+        if let (Some(left), Some(data)) = (&mut self.left, frame.as_ref().and_then(Frame::data_ref))
+        {
+            *left = left.saturating_sub(data.len() as u64);
+        }
+        if self.body.is_end_stream() || self.left == Some(0) {
             self.progress.end_body();
         }
         Poll::Ready(frame.map(Ok))
