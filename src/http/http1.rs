@@ -178,7 +178,7 @@ impl Connection {
     pub fn into_stream(self) -> Stream {
         let parts = self.driver.into_parts();
         let mut stream = parts.io.into_inner();
-        stream.unread = parts.read_buf;
+        (stream.unread, stream.progress) = (parts.read_buf, None);
         stream
     }
 }

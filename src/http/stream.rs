@@ -1,6 +1,6 @@
 //! A connection's bytes, whether they come over TCP, TLS or a tunnel.
 
-use std::io::{self, IoSlice};
+use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -120,8 +120,16 @@ impl Stream {
     }
 
     fn note_write(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        if let (Poll::Ready(Ok(1..)), Some(progress)) = (&written, &self.progress) {
-            progress.set(Progress::WROTE);
+        match (&written, &self.progress) {
+            (Poll::Ready(Ok(1..)), Some(progress)) => progress.set(Progress::WROTE),
+            // A server may answer early and close. The read that the reset wakes finds the answer,
+            // or else the end.
+            (Poll::Ready(Err(error)), Some(_))
+                if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) =>
+            {
+                return Poll::Pending;
+            }
+            _ => {}
         }
         written
     }
