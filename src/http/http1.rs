@@ -53,6 +53,7 @@ impl Connection {
             .preserve_header_case(true)
             .title_case_headers(true)
             .max_buf_size(MAX_HEADER_BYTES as usize)
+            .max_header_size(MAX_HEADER_BYTES as usize)
             .handshake(TokioIo::new(stream))
             .await
             .map_err(io::Error::other)?;

@@ -180,6 +180,7 @@ impl<H: Handler> Connection<H> {
             .timer(TokioTimer::new())
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_HEADER_BYTES as usize)
+            .max_header_size(MAX_HEADER_BYTES as usize)
             .half_close(self.server.half_close == HalfClose::StillListening)
             .preserve_header_case(true)
             .title_case_headers(true)
