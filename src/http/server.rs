@@ -16,8 +16,9 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::ServerConfig;
 use tokio::net::TcpStream;
+use tokio::sync::oneshot::error::RecvError;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::{
@@ -28,6 +29,7 @@ use crate::tls::Reloading;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_STREAMS: u32 = 1024;
+const IDLE_CHECK: Duration = Duration::from_secs(5);
 
 pub trait Handler: Send + Sync + 'static {
     /// The request has lost its hop-by-hop headers. The future is dropped if the caller hangs up.
@@ -66,6 +68,8 @@ struct Connection<H> {
     tls: bool,
     /// The client may still be sending a body that nobody will read.
     refused_body: AtomicBool,
+    /// A request has come since the last look.
+    used: AtomicBool,
 }
 
 impl Server {
@@ -118,6 +122,7 @@ impl Server {
             client,
             tls,
             refused_body: AtomicBool::new(false),
+            used: AtomicBool::new(false),
         });
         let greeting = tokio::select! {
             biased;
@@ -201,6 +206,14 @@ impl<H: Handler> Connection<H> {
     }
 
     async fn serve_http2(self: Arc<Self>, stream: Stream, closed: oneshot::Receiver<()>) {
+        let this = self.clone();
+        let closed = async move {
+            tokio::select! {
+                biased;
+                gracefully = closed => gracefully,
+                () = this.unused() => Ok(()),
+            }
+        };
         let connection = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(HEADER_TIMEOUT)
@@ -216,6 +229,15 @@ impl<H: Handler> Connection<H> {
         until_closed(pin!(connection), closed, |it| it.graceful_shutdown()).await;
     }
 
+    /// Resolves once no request has begun for a while. A graceful close spares open streams.
+    async fn unused(&self) {
+        let mut idle = Duration::ZERO;
+        while idle < HEADER_TIMEOUT {
+            sleep(IDLE_CHECK).await;
+            idle = if self.used.swap(false, Relaxed) { Duration::ZERO } else { idle + IDLE_CHECK };
+        }
+    }
+
     async fn answer(
         self: Arc<Self>,
         request: http::Request<Incoming>,
@@ -223,6 +245,7 @@ impl<H: Handler> Connection<H> {
         let mut request = request.map(Body::from);
         headers::remove_hop_by_hop(request.headers_mut());
         let is_http2 = request.version() == Version::HTTP_2;
+        self.used.store(true, Relaxed);
         if is_http2 && self.tls {
             request.extensions_mut().insert(Negotiated);
         }
@@ -244,7 +267,7 @@ impl<H: Handler> Connection<H> {
 /// `None` if the connection was cut.
 async fn until_closed<C: Future>(
     mut connection: Pin<&mut C>,
-    closed: oneshot::Receiver<()>,
+    closed: impl Future<Output = Result<(), RecvError>>,
     finish: fn(Pin<&mut C>),
 ) -> Option<C::Output> {
     tokio::select! {

@@ -15,6 +15,7 @@ use super::HEADER_TIMEOUT;
 
 /// How long a peer that has been told goodbye may go on sending.
 const LINGER: Duration = Duration::from_secs(2);
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
@@ -144,7 +145,9 @@ impl Greeting {
             .count();
         Some(match bytes.split_at(method) {
             ([], [0x16, ..]) => Self::Tls,
-            (b"PRI", [b' ', ..]) => Self::Http2,
+            _ if bytes.starts_with(HTTP2_PREFACE) => Self::Http2,
+            // hyper would wait for the rest without a time-out.
+            _ if HTTP2_PREFACE.starts_with(bytes) => return None,
             (_, [] | [b' ']) if method < 32 => return None,
             (b"CONNECT", [b' ', ..]) | ([_, ..], [b' ', b'/' | b'*' | b'h', ..]) => Self::Http1,
             _ => Self::Other,
