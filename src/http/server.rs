@@ -1,9 +1,11 @@
 //! Serving HTTP/1.1 and HTTP/2 on accepted connections.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Poll;
 use std::time::Duration;
 
 use dashmap::DashMap;
@@ -18,7 +20,7 @@ use rustls::ServerConfig;
 use tokio::net::TcpStream;
 use tokio::sync::oneshot::error::RecvError;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::{
@@ -29,6 +31,8 @@ use crate::tls::Reloading;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_STREAMS: u32 = 1024;
+/// How long a graceful close waits for the first request on a new connection.
+const FIRST_REQUEST: Duration = Duration::from_secs(2);
 const IDLE_CHECK: Duration = Duration::from_secs(5);
 
 pub trait Handler: Send + Sync + 'static {
@@ -59,6 +63,8 @@ pub struct Server {
     open: DashMap<u64, Option<oneshot::Sender<()>>>,
     closing: AtomicBool,
     emptied: Notify,
+    /// Each accepted connection that has not spoken yet holds a weak reference.
+    newcomers: Arc<()>,
 }
 
 struct Connection<H> {
@@ -79,6 +85,7 @@ impl Server {
             open: DashMap::new(),
             closing: AtomicBool::new(false),
             emptied: Notify::new(),
+            newcomers: Arc::default(),
         })
     }
 
@@ -94,12 +101,15 @@ impl Server {
             let (server, handler, tls) =
                 (server.clone(), handler.clone(), tls.as_ref().map(Reloading::get));
             async move {
-                let is_tls = tls.is_some();
+                let (is_tls, newcomer) = (tls.is_some(), Arc::downgrade(&server.newcomers));
                 let accepted = match tls {
                     Some(tls) => Box::pin(handshake(tls, stream, client)).await,
                     None => Some((Stream::new(stream), client)),
                 };
-                if let Some((stream, client)) = accepted {
+                if let Some((mut stream, client)) = accepted
+                    && stream.greeting_in_time().await.is_some()
+                {
+                    drop(newcomer);
                     server.serve(stream, client, is_tls, handler).await;
                 }
             }
@@ -154,6 +164,11 @@ impl Server {
     /// Closes each connection after its current answer, and waits for the last.
     pub async fn close(&self) {
         self.stop_keep_alive();
+        // Clients retry on a reused connection that closes, but not on a new one.
+        let since = Instant::now();
+        while Arc::weak_count(&self.newcomers) > 0 && since.elapsed() < FIRST_REQUEST {
+            sleep(FIRST_REQUEST / 100).await;
+        }
         for close in self.open.iter_mut().filter_map(|mut close| close.take()) {
             // An error means that the connection has just ended by itself.
             let _ = close.send(());
@@ -274,6 +289,10 @@ async fn until_closed<C: Future>(
         biased;
         gracefully = closed => gracefully.ok()?,
         ended = connection.as_mut() => return Some(ended),
+    }
+    // hyper takes a connection for idle until it has read what has arrived.
+    if let Poll::Ready(ended) = poll_fn(|cx| Poll::Ready(connection.as_mut().poll(cx))).await {
+        return Some(ended);
     }
     finish(connection.as_mut());
     Some(connection.await)
