@@ -2,8 +2,8 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -25,6 +25,9 @@ pub(super) const KEEPALIVE: TcpKeepalive =
 
 static NEXT_CLIENT: AtomicU64 = AtomicU64::new(0);
 
+/// A connection's place under the limit, which is given up with the last clone.
+pub(super) type Counted = Arc<Weak<()>>;
+
 /// The other end of an accepted connection.
 #[derive(Clone, Debug)]
 pub struct Client {
@@ -33,6 +36,7 @@ pub struct Client {
     pub address: SocketAddr,
     /// Verified against `listen.tls.ca_file`.
     pub certificate: Option<CertificateDer<'static>>,
+    pub(super) counted: Counted,
 }
 
 impl Client {
@@ -137,12 +141,13 @@ where
             continue;
         };
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-        let client = Client { id: Client::new_id(), address, certificate: None };
+        let client =
+            Client { id: Client::new_id(), address, certificate: None, counted: Arc::new(counted) };
         let worker = workers.pick(turn);
         let Ok(stream) = move_to(worker, stream) else { continue };
         let serve = serve.clone();
         worker.spawn(async move {
-            let _counted = counted;
+            let _counted = client.counted.clone();
             serve(stream, client).await;
         });
     }

@@ -123,6 +123,7 @@ impl Server {
         tls: bool,
         handler: Arc<H>,
     ) {
+        stream.counted = Some(client.counted.clone());
         let (close, mut closed) = oneshot::channel();
         let key = Client::new_id();
         self.open.insert(key, Some(close));

@@ -12,6 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::timeout;
 
 use super::HEADER_TIMEOUT;
+use super::port::Counted;
 
 /// How long a peer that has been told goodbye may go on sending.
 const LINGER: Duration = Duration::from_secs(2);
@@ -25,6 +26,8 @@ pub struct Stream {
     /// Read already, and given to the next reader first.
     pub(super) unread: Bytes,
     pub(super) progress: Option<Arc<Progress>>,
+    /// Kept with the bytes, because an upgraded connection outlives the task that served it.
+    pub(super) counted: Option<Counted>,
 }
 
 /// What a client's first bytes say that it speaks.
@@ -73,7 +76,7 @@ impl Progress {
 
 impl Stream {
     pub fn new(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
-        Self { io: Box::new(io), unread: Bytes::new(), progress: None }
+        Self { io: Box::new(io), unread: Bytes::new(), progress: None, counted: None }
     }
 
     /// Looks at the first bytes without using them up. Safe to cancel, and to repeat.
