@@ -3,13 +3,13 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue};
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 
 use super::{Code, Refusal, Response, headers};
 
@@ -50,6 +50,15 @@ impl Body {
     /// Reads the whole body into memory. It can still be sent on afterwards, trailers and all,
     /// and so can one that is too large.
     pub async fn buffer(&mut self, limit: usize) -> Result<Bytes, Refusal> {
+        self.buffer_within(limit, None).await
+    }
+
+    /// The same, counted against `allowance` for as long as any of the bytes are kept.
+    pub async fn buffer_within(
+        &mut self,
+        limit: usize,
+        allowance: Option<&'static Semaphore>,
+    ) -> Result<Bytes, Refusal> {
         let too_large = || {
             Code::TooLarge.because(format!(
                 "picket must read this body whole, and it is over the limit of {limit} bytes. Nothing ran. \
@@ -59,21 +68,22 @@ impl Body {
         if self.size_hint().lower() > limit as u64 {
             return Err(too_large());
         }
-        let (mut data, mut trailers) = (BytesMut::new(), None);
+        let (mut held, mut trailers) = (Held { data: Vec::new(), share: None }, None);
         while let Some(frame) = self.frame().await {
             let frame = frame.map_err(|error| {
                 Code::BadRequest.because(format!("The body broke off: {error}. Nothing ran."))
             })?;
-            match frame.into_data() {
-                Ok(chunk) => data.extend_from_slice(&chunk),
-                Err(frame) => trailers = frame.into_trailers().ok(),
-            }
-            if data.len() > limit {
-                self.ready = data.freeze();
-                return Err(too_large());
+            let Some(chunk) = frame.data_ref() else {
+                trailers = frame.into_trailers().ok();
+                continue;
+            };
+            let added = held.add(chunk, allowance);
+            if let Err(refusal) = if held.data.len() > limit { Err(too_large()) } else { added } {
+                self.ready = Bytes::from_owner(held);
+                return Err(refusal);
             }
         }
-        *self = Self::whole(data.freeze(), trailers);
+        *self = Self::whole(Bytes::from_owner(held), trailers);
         Ok(self.ready.clone())
     }
 
@@ -83,6 +93,36 @@ impl Body {
             Rest::Trailers(trailers) => Some(trailers),
             _ => None,
         }
+    }
+}
+
+struct Held {
+    data: Vec<u8>,
+    share: Option<SemaphorePermit<'static>>,
+}
+
+impl Held {
+    /// The chunk is kept even where there is no room for it, so that the body stays whole.
+    fn add(&mut self, chunk: &[u8], allowance: Option<&'static Semaphore>) -> Result<(), Refusal> {
+        self.data.extend_from_slice(chunk);
+        let Some(allowance) = allowance else { return Ok(()) };
+        let more = allowance.try_acquire_many(chunk.len() as u32).map_err(|_| {
+            Code::Overloaded.because(
+                "Picket must read this body whole, and other such bodies fill the memory set aside for that. \
+                 Nothing ran. Retry later.",
+            )
+        })?;
+        match &mut self.share {
+            Some(share) => share.merge(more),
+            None => self.share = Some(more),
+        }
+        Ok(())
+    }
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
     }
 }
 
@@ -145,7 +185,11 @@ impl http_body::Body for Body {
     fn size_hint(&self) -> SizeHint {
         match &self.rest {
             Rest::Nothing => SizeHint::with_exact(self.ready.len() as u64),
-            Rest::Request(incoming) => incoming.size_hint(),
+            Rest::Request(incoming) => {
+                incoming.size_hint().exact().map_or_else(SizeHint::new, |rest| {
+                    SizeHint::with_exact(rest.saturating_add(self.ready.len() as u64))
+                })
+            }
             Rest::Trailers(_) | Rest::Fed(_) => SizeHint::new(),
         }
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::{Extent, Parameters, Path, json};
@@ -12,6 +13,8 @@ use crate::http::{Code, Refusal, Request, headers};
 pub const MAX_KEYED_BODY: usize = 16 * 1024 * 1024;
 const KEYED_BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_KEY: usize = 4096;
+/// The bytes that all such bodies may take at once.
+static KEYED_BODIES: Semaphore = Semaphore::const_new(8 * MAX_KEYED_BODY);
 
 /// The key's bytes. Several components are joined by a zero byte. `matched` gives `path.` values.
 pub async fn key_of(
@@ -91,9 +94,12 @@ pub async fn read_body(request: &mut Request) -> Result<Bytes, Refusal> {
             "The body, which picket must read whole, did not arrive within 60 s. Nothing ran.",
         )
     };
-    let body = timeout(KEYED_BODY_TIMEOUT, request.body_mut().buffer(MAX_KEYED_BODY))
-        .await
-        .map_err(late)?;
+    let body = timeout(
+        KEYED_BODY_TIMEOUT,
+        request.body_mut().buffer_within(MAX_KEYED_BODY, Some(&KEYED_BODIES)),
+    )
+    .await
+    .map_err(late)?;
     // The caller has been told to continue already.
     request.headers_mut().remove(http::header::EXPECT);
     body
