@@ -90,6 +90,23 @@ fn same(a: &Origin, b: &Origin) -> bool {
     a.port == b.port && a.host.trim_end_matches('.') == b.host.trim_end_matches('.')
 }
 
+/// A request sent to one of these ports would come back, again and again.
+fn refuse_loop(config: &Config, target: &Target) -> anyhow::Result<()> {
+    let origin = &target.upstream.origin;
+    let mut own =
+        config.resources.iter().filter_map(|it| it.listen).chain([config.listen.outbound()]);
+    let loops = own.any(|port| {
+        same(origin, &port.into())
+            || origin.host == "localhost" && port == (Ipv4Addr::LOCALHOST, origin.port).into()
+    });
+    anyhow::ensure!(
+        !loops,
+        "the resource `{}` leads to {origin}, which is picket's own port. Name the real server in its `url` or `via`",
+        target.resource.name
+    );
+    Ok(())
+}
+
 impl Targets {
     pub fn new(config: &Config) -> anyhow::Result<Self> {
         let mut all = Vec::new();
@@ -98,6 +115,7 @@ impl Targets {
                 all.push(Target::new(resource, origin)?);
             }
         }
+        all.iter().try_for_each(|target| refuse_loop(config, target))?;
         all.sort_by_key(|target| std::cmp::Reverse(target.prefix().segments.len()));
         Ok(Self { all, addresses: DashMap::new() })
     }
