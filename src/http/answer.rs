@@ -74,7 +74,13 @@ fn is_last(frame: &Option<Frame<Bytes>>) -> bool {
 }
 
 fn trailers(frame: Frame<Bytes>) -> Option<HeaderMap> {
-    frame.into_trailers().ok()
+    without_context(frame).into_trailers().ok()
+}
+
+/// A handler may echo its request's headers as trailers.
+fn without_context(mut frame: Frame<Bytes>) -> Frame<Bytes> {
+    frame.trailers_mut().into_iter().for_each(headers::remove_context);
+    frame
 }
 
 struct Relay<P> {
@@ -173,7 +179,7 @@ async fn deliver(feed: Option<Feed>, last: Option<Frame<Bytes>>) {
     let Some(feed) = feed else { return };
     // An error means that the caller has gone, and then nothing is owed to it.
     if last.is_some() {
-        let _ = feed.send(last).await;
+        let _ = feed.send(last.map(without_context)).await;
     }
     let _ = feed.send(None).await;
 }

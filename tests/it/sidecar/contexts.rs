@@ -1,9 +1,11 @@
 //! `pin: context`: what a context allows, and each way in which it dies.
 
 use http::HeaderValue;
+use tokio::net::TcpListener;
 
 use super::{LONG_TTL, SHORT_TTL, Service, account_in, accounts_in, api, block_store, shard};
 use crate::support::http::Raw;
+use crate::support::picket::Host;
 use crate::support::resource::answer;
 
 #[tokio::test]
@@ -35,6 +37,40 @@ async fn a_context_in_the_header_or_in_baggage_gets_its_fence_and_goes_no_furthe
     });
     let reply = handler.answer().await;
     assert_eq!((reply.header("baggage"), reply.header("picket-context")), (Some("user=ann"), None));
+}
+
+#[tokio::test]
+async fn a_context_that_is_echoed_in_trailers_does_not_reach_the_caller() {
+    let (service, host) = (Service::new(LONG_TTL, "").await, Host::new());
+    let app = TcpListener::bind(host.at(27420)).await.unwrap();
+    let member = service.site.member("a", &service.yaml);
+    let a = member.env("PICKET_APP__URL", format!("http://{}", host.at(27420))).run().await;
+    let head = "HTTP/1.1 200 OK\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\
+                Trailer: picket-context, baggage\r\n\r\n2\r\nok\r\n";
+    let tail = "0\r\npicket-context: secret\r\nbaggage: picket=secret,user=ann\r\n\r\n";
+
+    // The trailers come with the head, and then only after the caller has seen the body.
+    for (first, later) in [(format!("{head}{tail}"), ""), (head.to_owned(), tail)] {
+        let mut caller = Raw::connect(a.inbound()).await;
+        caller
+            .send(
+                "PUT /accounts/7 HTTP/1.1\r\nHost: a\r\nTE: trailers\r\nConnection: close\r\n\r\n",
+            )
+            .await;
+        let mut handler = loop {
+            let (stream, _) = app.accept().await.unwrap();
+            // A health check connects and sends nothing.
+            if stream.peek(&mut [0]).await.is_ok_and(|read| read > 0) {
+                break Raw { stream };
+            }
+        };
+        handler.read_until("\r\n\r\n").await;
+        handler.send(first).await;
+        caller.read_until("\r\nok\r\n").await;
+        handler.send(later).await;
+        let trailers = caller.read_to_end().await;
+        assert!(trailers.contains("user=ann") && !trailers.contains("secret"), "{trailers}");
+    }
 }
 
 #[tokio::test]
