@@ -45,8 +45,7 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
             return Err(ConfigError::from(unknown.help(help)).into());
         }
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(show(&args, &config))?;
+    super::block_on(show(&args, &config))?;
     Ok(ExitCode::SUCCESS)
 }
 
