@@ -94,7 +94,7 @@ impl Contention {
                 let _ = shard.subscribe().wait_for(|it| !matches!(it, Placement::Local(_))).await;
             }
         };
-        // By then every tenure has ended, whatever the store does.
+        // The last shards close after half a `ttl`, so by then all have ended, whatever the store does.
         let _ = timeout(lease.config.budget.cleanup + self.ttl, all_gone).await;
     }
 }

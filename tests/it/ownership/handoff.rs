@@ -85,6 +85,20 @@ fn a_slow_store_cannot_keep_a_leaving_member_in_service_for_over_half_a_ttl() {
     assert_eq!(world.time_until(|world| world.members[0].tenures.is_empty()), TTL / 2);
 }
 
+/// A drain's wait and a pod's grace period count on this bound.
+#[test]
+fn a_stop_with_work_on_every_shard_ends_within_half_a_ttl_and_cleanup() {
+    let mut world = settled(2, 400);
+    let member = &world.members[0];
+    let admit = member.tenures.values().map(|tenure| tenure.admit(member.clock(world.now)));
+    let _work: Vec<_> = admit.map(Option::unwrap).collect();
+    world.stop(0);
+    let took = world.time_until(|world| world.members[1].tenures.len() == 400);
+    assert!((TTL / 2 + CLEANUP..TTL / 2 + CLEANUP + RENEW).contains(&took), "{took:?}");
+    world.run(RENEW);
+    assert_eq!((world.running().count(), world.sessions_stored()), (1, 1));
+}
+
 #[test]
 fn stopping_ends_although_the_store_is_frozen() {
     let mut world = settled(1, 64);
