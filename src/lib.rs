@@ -24,6 +24,8 @@ pub mod metrics;
 
 pub mod ownership;
 
+mod procfs;
+
 pub mod sql;
 
 pub mod request;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::{Context, anyhow, bail};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::clock::Moment;
@@ -31,6 +31,11 @@ pub struct Rejoin {
     /// Fail if run as this user, whose traffic `picket intercept` does not redirect
     #[arg(long, value_name = "UID")]
     proxy_uid: Option<u32>,
+
+    /// For a container's postStart hook, which runs beside the application: fail if that has
+    /// already used a tenure that cannot go on
+    #[arg(long)]
+    post_start: bool,
 }
 
 /// Make the local sidecar hand every lease on for good, and keep forwarding
@@ -59,7 +64,12 @@ const NAME_ESCAPES: &percent_encoding::AsciiSet =
 
 pub fn rejoin(args: Rejoin, config_path: &Path) -> anyhow::Result<ExitCode> {
     args.proxy_uid.map(crate::intercept::refuse_proxy_uid).transpose()?;
-    post(config_path, "/v1/rejoin")
+    if !args.post_start {
+        return post(config_path, "/v1/rejoin");
+    }
+    let started = crate::procfs::container_started()
+        .context("cannot tell from /proc when this container started. Use `picket exec` here")?;
+    post(config_path, &format!("/v1/rejoin?started_ns={}", started.nanos))
 }
 
 pub fn drain(args: Drain, config_path: &Path) -> anyhow::Result<ExitCode> {

@@ -5,7 +5,9 @@ use std::time::Duration;
 use std::{fs, io};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
+use rustix::process::{Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
+
+use crate::procfs;
 
 /// Makes orphaned descendants this process's children, so that none can leave its tree.
 pub fn adopt_orphans() -> io::Result<()> {
@@ -29,24 +31,13 @@ pub fn kill_descendants() {
     }
 }
 
-/// Parents are mostly listed before their children. A child that this misses is adopted when its
-/// parent dies, and so is found the next time.
+/// A child that this misses is adopted when its parent dies, and so is found the next time.
 fn kill_listed_descendants() {
     let mut tree = HashSet::from([getpid().as_raw_pid()]);
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if let Some(pid) = name.parse().ok().and_then(Pid::from_raw)
-            && parent_of(&name).is_some_and(|parent| tree.contains(&parent))
-        {
+    for pid in procfs::pids() {
+        if procfs::parent_of(pid).is_some_and(|parent| tree.contains(&parent)) {
             tree.insert(pid.as_raw_pid());
             let _ = kill_process(pid, Signal::KILL);
         }
     }
-}
-
-/// Fields count from the end of the process's name, in which any byte may occur.
-fn parent_of(pid: &str) -> Option<i32> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let fields = stat.rsplit(|byte| *byte == b')').next()?;
-    str::from_utf8(fields).ok()?.split_whitespace().nth(1)?.parse().ok()
 }

@@ -239,6 +239,13 @@ def test_one_annotation_fences_a_workload_from_another_chart(namespaces):
     until("pods are checked", lambda: "the whole node" in admit(pod(hostNetwork=True)))
     assert "would not be intercepted" in admit(pod(securityContext={"runAsUser": 7410}))
 
+    def with_hook(script):
+        hook = {"postStart": {"exec": {"command": ["sh", "-c", script]}}}
+        return admit(pod(containers=[app | {"lifecycle": hook}]))
+
+    assert "hook must run" in with_hook("picket rejoin")
+    assert "picket-intercept" in with_hook("picket rejoin --post-start")
+
     probe = {"tcpSocket": {"port": 80}, "initialDelaySeconds": 77}
     probed = admit(pod(containers=[app | {"livenessProbe": probe}]))
     assert "initialDelaySeconds: 77" in probed and "tcpSocket" not in probed

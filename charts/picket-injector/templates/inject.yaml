@@ -7,7 +7,7 @@
 {{- /* The probes cannot follow a listen.admin in the annotation, so it follows them. */}}
 {{- $_ := set $sidecar "env" (append $sidecar.env (dict "name" "PICKET_LISTEN__ADMIN" "value" "0.0.0.0:7413")) }}
 {{- $volumes := concat (include "picket.volumes" (dict "annotation" "picket-proxy/inject") | fromYamlArray) (include "picket.scratchVolumes" . | fromYamlArray) }}
-{{- $rejoin := append $inApp "rejoin" }}
+{{- $rejoin := concat $inApp (list "rejoin" "--post-start") }}
 {{- $checkedRejoin := concat $rejoin (list "--proxy-uid" (int $picket.uid | toString)) }}
 apiVersion: admissionregistration.k8s.io/{{ $version }}
 kind: MutatingAdmissionPolicy

@@ -26,8 +26,8 @@ spec:
           c.?securityContext.?runAsUser.or(object.spec.?securityContext.?runAsUser).orValue(0) != {{ $uid }})
       message: a container runs as uid {{ $uid }}, which is the picket sidecar's, so its traffic would not be intercepted
     - expression: >-
-        object.spec.containers[0].?lifecycle.?postStart.?exec.?command.orValue([]).exists(word, word.contains("rejoin"))
-      message: the first container's postStart hook must run /picket/bin/picket --config /picket/config/picket.yaml rejoin, or be left out
+        object.spec.containers[0].?lifecycle.?postStart.?exec.?command.orValue([]).join(" ").contains("rejoin --post-start")
+      message: the first container's postStart hook must run /picket/bin/picket --config /picket/config/picket.yaml rejoin --post-start, or be left out
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

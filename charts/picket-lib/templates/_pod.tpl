@@ -72,7 +72,7 @@ Returns a pod template with picket added.
   {{- $restart := eq (.spec.restartPolicy | default "Always") "Always" | ternary (list "--restart") list -}}
   {{- $_ = set $app "command" (concat $picket (list "exec") $restart (list "--") $app.command) -}}
 {{- else if or .facts.processLeases (eq $mode "intercept") -}}
-  {{- $rejoin := append $picket "rejoin" -}}
+  {{- $rejoin := concat $picket (list "rejoin" "--post-start") -}}
   {{- if eq $mode "intercept" }}{{ $rejoin = concat $rejoin (list "--proxy-uid" (int .picket.uid | toString)) }}{{ end -}}
   {{- if not $hooks.postStart -}}
     {{- $_ = set $hooks "postStart" (dict "exec" (dict "command" $rejoin)) -}}

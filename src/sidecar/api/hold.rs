@@ -10,7 +10,7 @@ use super::{Api, Lines};
 use crate::http::{Code, Refusal, Response};
 use crate::ownership::{Placement, Tenure};
 use crate::sidecar::Member;
-use crate::sidecar::work::Process;
+use crate::sidecar::work::{Process, Rejoiner};
 
 struct Attached {
     member: Arc<Member>,
@@ -55,7 +55,7 @@ impl Attached {
     /// `None` if another member holds the lease and the caller will not wait.
     async fn claim(&self, wait: bool) -> Option<Arc<Tenure>> {
         let mut placements = self.process.table().shards[0].subscribe();
-        self.process.rejoin(true).await;
+        self.process.rejoin(Rejoiner::Exec).await.ok()?;
         loop {
             if !wait && matches!(*placements.borrow_and_update(), Placement::Remote { .. }) {
                 return None;

@@ -11,7 +11,9 @@ use http::{HeaderValue, Method};
 use http_body::Frame;
 use serde_json::{Value, json};
 
+use super::work::Rejoiner;
 use super::{Member, status};
+use crate::clock::Moment;
 use crate::http::{self as web, Body, Client, Code, Feed, Handler, Refusal, Request, Response};
 
 pub struct Api {
@@ -42,14 +44,15 @@ impl Handler for Api {
                 self.member.contention.follow_drain().await
             }
             (Method::POST, ["v1", "rejoin"]) => {
+                let by = rejoiner(uri.query())?;
                 for process in self.member.processes() {
-                    process.rejoin(false).await;
+                    process.rejoin(by).await?;
                 }
             }
             _ => {
                 return Err(Code::NotFound.because(
                     "The local API has POST /v1/invocations, GET /v1/context, GET /v1/events, POST /v1/leases/NAME/release, \
-                     POST /v1/rejoin and POST /v1/drain.",
+                     POST /v1/rejoin, POST /v1/drain and POST /v1/drain/follow.",
                 ));
             }
         }
@@ -84,6 +87,16 @@ impl Api {
         });
         response
     }
+}
+
+/// A query that is not understood is refused, since a plain rejoin checks less.
+fn rejoiner(query: Option<&str>) -> Result<Rejoiner, Refusal> {
+    let Some(query) = query else { return Ok(Rejoiner::Application) };
+    let nanos = query.strip_prefix("started_ns=").and_then(|it| it.parse().ok());
+    let started = nanos.map(|nanos| Moment { nanos }).filter(|it| *it <= Moment::now());
+    started.map(|started| Rejoiner::Hook { started }).ok_or(Code::BadRequest.because(
+        "A rejoin takes only `started_ns`: when the process started, in nanoseconds of CLOCK_BOOTTIME.",
+    ))
 }
 
 /// An answer that is a stream of JSON lines.

@@ -9,5 +9,5 @@ mod queue;
 pub use admission::{Admission, Admitted, Ask};
 pub use context::Contexts;
 pub use invocation::{Invocation, Running};
-pub use process::{Process, ProcessPass, Use};
+pub use process::{Process, ProcessPass, Rejoiner, Use};
 pub use queue::{Keys, Limit, Turn};

@@ -1,7 +1,9 @@
 //! A process gets no second fence until it says that it has dropped its earlier work.
 
+use picket::clock::Moment;
+
 use super::{LONG_TTL, SHORT_TTL, Workers, api, block_store};
-use crate::support::http::Raw;
+use crate::support::http::{Raw, Reply};
 use crate::support::picket::Picket;
 use crate::support::resource::answer;
 use crate::support::wait::{pause, wait_until};
@@ -11,6 +13,11 @@ const AWAITING: &str = r#"picket_awaiting_rejoin{lease="leader"}"#;
 async fn rejoin(member: &Picket) {
     let ended = member.output(&["rejoin"]).await;
     assert!(ended.status.success(), "{ended:?}");
+}
+
+/// As from the start hook of a process that started then.
+async fn hook(member: &Picket, started: Moment) -> Reply {
+    api(member, "POST", &format!("rejoin?started_ns={}", started.nanos), "").send().await
 }
 
 async fn app_livez(member: &Picket) -> u16 {
@@ -134,6 +141,62 @@ async fn a_write_that_is_never_answered_does_not_hold_a_rejoin_for_ever() {
 
     rejoin(&a).await;
     assert!(workers.write(&a).await > old);
+}
+
+#[tokio::test]
+async fn a_process_that_read_before_its_start_hook_gets_no_other_fence_until_it_is_restarted() {
+    for cause in ["an unknown outcome", "a lost session", "a restart of the sidecar"] {
+        let workers =
+            Workers::new(if cause == "a lost session" { SHORT_TTL } else { LONG_TTL }).await;
+        let (mut a, old) = workers.leader().await;
+        workers.resource.answer_with(|it| (it.target == "/lost").then(|| answer(504, "")));
+        let path = if cause == "an unknown outcome" { "/lost" } else { "/x" };
+        workers.call(&a, "PUT", path).send().await;
+
+        let started = Moment::now();
+        assert_eq!(workers.call(&a, "GET", "/unset").send().await.status, 404);
+        match cause {
+            "a lost session" => lose_the_session(&workers, &a).await,
+            "a restart of the sidecar" => {
+                a.terminate().await;
+                a.restart().await;
+            }
+            _ => {}
+        }
+        hook(&a, started).await.assert_refused(503, "not-holder");
+        // To the command, this test's process is the container's.
+        let ended = a.output(&["rejoin", "--post-start"]).await;
+        assert!(!ended.status.success() && ended.stderr.contains("Restart it"), "{ended:?}");
+        assert_eq!(app_livez(&a).await, 503, "after {cause}");
+
+        // Requests that are refused do not count against the next process.
+        let started = Moment::now();
+        workers.assert_blocked(&a).await;
+        hook(&a, started).await.ok();
+        a.wait_for_fence("leader", 0).await;
+        assert!(workers.write(&a).await > old, "after {cause}");
+    }
+}
+
+#[tokio::test]
+async fn a_start_hook_that_keeps_the_fence_cuts_nothing_and_one_that_comes_first_may_change_it() {
+    let workers = Workers::new(LONG_TTL).await;
+    let ((a, old), started) = (workers.leader().await, Moment::now());
+    let mut upload = workers.begin_upload(&a).await;
+    hook(&a, started).await.ok();
+    upload.send("-last").await;
+    assert_eq!(upload.reply().await.status, 200);
+
+    let started = Moment::now();
+    workers.write(&a).await;
+    hook(&a, started).await.ok();
+    assert_eq!(workers.write(&a).await, old);
+
+    workers.resource.answer_with(|it| (it.target == "/lost").then(|| answer(504, "")));
+    workers.call(&a, "PUT", "/lost").send().await;
+    hook(&a, Moment::now()).await.ok();
+    assert!(workers.write(&a).await > old);
+    hook(&a, Moment { nanos: u64::MAX }).await.assert_refused(400, "bad-request");
 }
 
 #[tokio::test]

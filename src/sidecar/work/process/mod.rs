@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::Context;
 use parking_lot::RwLock;
 
+pub use self::rejoin::Rejoiner;
 use self::run::Run;
 pub use self::run::{ProcessPass, Use};
 use crate::clock::Moment;
@@ -46,8 +47,8 @@ enum State {
     /// The process has seen nothing of the resources.
     Fresh,
     Pinned(Arc<Run>),
-    /// It was pinned when the sidecar last stopped.
-    Remembered,
+    /// It was pinned when the sidecar last stopped, which was before this moment.
+    Remembered(Moment),
     /// The `exec` that was attached has gone, and its process with it.
     NoProcess,
 }
@@ -78,7 +79,7 @@ impl Process {
             ttl: config.store.ttl,
         };
         if remembered {
-            process.set(&mut process.pin.write().state, State::Remembered);
+            process.set(&mut process.pin.write().state, State::Remembered(Moment::now()));
             process.say_awaits_rejoin();
         }
         Ok(process)
@@ -90,15 +91,15 @@ impl Process {
 
     /// Leave for one request or connection of the process. The first pins it to the tenure.
     pub fn pass(&self, client: &Client, usage: Use) -> Result<ProcessPass, Refusal> {
-        let pinned = self.run_for(client, &self.pin.read())?;
-        let run = match pinned {
-            Some(run) => run,
-            None => {
-                let mut pin = self.pin.write();
-                self.run_for(client, &pin)?.map_or_else(|| self.begin_run(&mut pin.state), Ok)?
-            }
-        };
-        run.pass(usage).ok_or_else(|| self.spent())
+        // Given under the lock, so that a rejoin knows of every pass.
+        let pass = |run: Arc<Run>| run.pass(usage).ok_or_else(|| self.spent());
+        let pin = self.pin.read();
+        if let Some(run) = self.run_for(client, &pin)? {
+            return pass(run);
+        }
+        drop(pin);
+        let mut pin = self.pin.write();
+        pass(self.run_for(client, &pin)?.map_or_else(|| self.begin_run(&mut pin.state), Ok)?)
     }
 
     /// `None` if this request is to be the first of a tenure.
@@ -107,7 +108,7 @@ impl Process {
             _ if client.id < pin.first_client => Err(self
                 .not_holder("This connection was opened before the last rejoin. Open a new one")),
             State::Pinned(run) => Ok(Some(run.clone())),
-            State::Remembered => Err(self.spent()),
+            State::Remembered(_) => Err(self.spent()),
             State::Fresh if !self.is_under_exec() => Ok(None),
             State::Fresh | State::NoProcess => {
                 Err(self.not_holder("It is kept for the next `picket exec`"))

@@ -4,54 +4,79 @@ use std::sync::Arc;
 
 use tokio::time::timeout;
 
-use super::{Process, Run, State};
+use super::{Pin, Process, Run, State};
 use crate::clock::Moment;
-use crate::http::Client;
+use crate::http::{Client, Code, Refusal};
 use crate::ownership::{Placement, Reason};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rejoiner {
+    /// It sends nothing between dropping its work and the end of this call.
+    Application,
+    /// A hook that runs beside a new process, which started no earlier than this.
+    Hook { started: Moment },
+    /// `picket exec`, which has yet to start its process.
+    Exec,
+}
 
 impl Process {
     pub fn awaits_rejoin(&self) -> bool {
         let spent = match &self.pin.read().state {
             State::Pinned(run) => run.tenure.check(Moment::now()).is_err(),
-            State::Remembered => true,
+            State::Remembered(_) => true,
             State::Fresh | State::NoProcess => false,
         };
         spent && !self.is_under_exec()
     }
 
     /// Returns once the earlier work can do no harm.
-    pub async fn rejoin(&self, new_process: bool) {
+    pub async fn rejoin(&self, by: Rejoiner) -> Result<(), Refusal> {
         let _one_at_a_time = self.rejoining.lock().await;
         let state = self.pin.read().state.clone();
         match state {
             State::Fresh => {}
             State::Pinned(run) if run.tenure.admit(Moment::now()).is_some() => {
-                self.rejoin_in_tenure(&run, new_process).await
+                self.rejoin_in_tenure(&run, by).await?
             }
             // The process under an `exec` is about to be ended, and only `exec` knows when it is.
-            _ if !new_process && self.is_under_exec() => {}
-            _ => self.start_afresh(),
+            _ if by != Rejoiner::Exec && self.is_under_exec() => {}
+            _ => {
+                let mut pin = self.pin.write();
+                self.check_unused(&pin, by)?;
+                self.start_afresh(&mut pin);
+            }
         }
+        Ok(())
     }
 
     /// A tenure that is kept still counts as used: a start hook may run beside the new process,
     /// which has then already read under this fence.
-    async fn rejoin_in_tenure(&self, run: &Run, new_process: bool) {
+    async fn rejoin_in_tenure(&self, run: &Run, by: Rejoiner) -> Result<(), Refusal> {
+        if matches!(by, Rejoiner::Hook { started } if started <= run.began) {
+            // The new process was the first to use this tenure, so there is no earlier work.
+            return Ok(());
+        }
         let keeps_fence = run.settles_within(self.longest_request).await && !run.tenure.is_closed();
-        match (new_process, keeps_fence) {
+        match (by == Rejoiner::Exec, keeps_fence) {
             (false, true) => {}
             // A command's fence is in its environment, so a fresh fence needs a fresh command.
             (false, false) if self.is_under_exec() => run.tenure.end(Reason::UnknownOutcome),
-            _ => self.replace_fence(run).await,
+            _ => self.replace_fence(run, by).await?,
         }
+        Ok(())
     }
 
-    async fn replace_fence(&self, run: &Run) {
+    async fn replace_fence(&self, run: &Run, by: Rejoiner) -> Result<(), Refusal> {
         let mut placements = self.table().shards[0].subscribe();
-        // Contending first keeps the shard here. The old run stays pinned until its tenure is dead.
-        self.contention.update(self.lease, |facts| facts.pinned = false);
-        run.tenure.end(Reason::UnknownOutcome);
-        self.start_afresh();
+        {
+            let mut pin = self.pin.write();
+            // A refusal ends the tenure too, or the next process could use it in the same way.
+            self.check_unused(&pin, by).inspect_err(|_| run.tenure.end(Reason::UnknownOutcome))?;
+            // Contending first keeps the shard here.
+            self.contention.update(self.lease, |facts| facts.pinned = false);
+            run.tenure.end(Reason::UnknownOutcome);
+            self.start_afresh(&mut pin);
+        }
         let granted = placements.wait_for(|placement| match placement {
             Placement::Local(tenure) => tenure.fence > run.tenure.fence,
             Placement::Remote { .. } => true,
@@ -59,10 +84,28 @@ impl Process {
         });
         // Until there is a fresh fence, requests get `not-holder`.
         let _ = timeout(self.ttl, granted).await;
+        Ok(())
     }
 
-    fn start_afresh(&self) {
-        let mut pin = self.pin.write();
+    /// A process that may have been served under the old fence must not be given another.
+    fn check_unused(&self, pin: &Pin, by: Rejoiner) -> Result<(), Refusal> {
+        let last_used = match &pin.state {
+            State::Pinned(run) => run.last_used(),
+            State::Remembered(until) => *until,
+            State::Fresh | State::NoProcess => return Ok(()),
+        };
+        match by {
+            Rejoiner::Hook { started } if started <= last_used => Err(Code::NotHolder.because(format!(
+                "This process may have used a tenure of `{}` that cannot go on, so it gets no other. \
+                 Restart it once more.",
+                self.table().config.name
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Every connection is cut: one that was accepted late may still be the old process's.
+    fn start_afresh(&self, pin: &mut Pin) {
         pin.first_client = Client::new_id();
         self.outbound.cut_all();
         self.set(&mut pin.state, State::Fresh);

@@ -1,7 +1,8 @@
 //! A process's use of one tenure, and the leave that each of its requests gets.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -13,6 +14,9 @@ use crate::ownership::{Tenure, Work};
 
 pub(super) struct Run {
     pub tenure: Arc<Tenure>,
+    pub began: Moment,
+    /// When the latest pass was given. The lock of the process's pin orders it.
+    used_nanos: AtomicU64,
     /// Each unanswered write holds a receiver.
     writes: watch::Sender<()>,
     in_doubt: AtomicBool,
@@ -29,17 +33,29 @@ pub enum Use {
 
 impl Run {
     pub fn new(tenure: Arc<Tenure>) -> Arc<Self> {
-        Arc::new(Self { tenure, writes: watch::Sender::new(()), in_doubt: AtomicBool::new(false) })
+        Arc::new(Self {
+            tenure,
+            began: Moment::now(),
+            used_nanos: AtomicU64::new(0),
+            writes: watch::Sender::new(()),
+            in_doubt: AtomicBool::new(false),
+        })
     }
 
     /// `None` once the tenure is closed.
     pub fn pass(self: Arc<Self>, usage: Use) -> Option<ProcessPass> {
-        let work = self.tenure.admit(Moment::now())?;
+        let now = Moment::now();
+        let work = self.tenure.admit(now)?;
+        self.used_nanos.fetch_max(now.nanos, Relaxed);
         let write = match usage {
             Use::Write(patience) => Some((patience, work, self.writes.subscribe())),
             Use::Read | Use::Tunnel => None,
         };
         Some(ProcessPass { run: self, write, may_write: usage != Use::Read })
+    }
+
+    pub fn last_used(&self) -> Moment {
+        Moment { nanos: self.used_nanos.load(Relaxed) }
     }
 
     /// Waits for the writes so far, and says whether the outcome of each is known.
