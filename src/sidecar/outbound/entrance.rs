@@ -73,11 +73,11 @@ impl Outbound {
                     }
                     return;
                 }
-                Some(target) => {
-                    if let Some(Greeting::Tls) = stream.greeting_in_time().await {
-                        return refuse_tls(stream, target).await;
-                    }
-                }
+                Some(target) => match stream.greeting_in_time().await {
+                    Some(Greeting::Tls) => return refuse_tls(stream, target).await,
+                    Some(_) => {}
+                    None => return,
+                },
                 None => {
                     // It may still be HTTP that names a resource, or a protocol whose server speaks first.
                     let Ok(mut server) = Upstream::raw(destination.clone()).await else { return };
