@@ -20,4 +20,6 @@ mod stores;
 
 mod support;
 
+mod traffic;
+
 mod verify;

@@ -1,0 +1,175 @@
+//! The limits of docs/limits.md: what lies under one passes, and what lies over is refused.
+
+use std::time::Duration;
+
+use futures_util::future::{join_all, select_all};
+use rustix::process::{Resource as Limited, Rlimit, prlimit};
+use tokio::io::AsyncReadExt;
+
+use super::*;
+use crate::support::picket::BINARY;
+use crate::support::process::{Process, command};
+use crate::support::resource::{Resource, answer};
+use crate::support::wait::{wait_for, wait_until};
+
+const MIB: usize = 1 << 20;
+
+#[tokio::test]
+async fn headers_are_limited_in_size_and_in_number() {
+    let resource = Resource::start().await;
+    let legs = Legs::to(resource.address).await;
+    let long = |length| format!("Cookie: {}\r\n", "c".repeat(length));
+    let many = |count| (0..count).map(|n| format!("X-{n}: 1\r\n")).collect::<String>();
+    for leg in LEGS {
+        for (headers, status) in
+            [(long(120_000), 200), (long(140_000), 431), (many(95), 200), (many(100), 431)]
+        {
+            let reply = legs.send(leg, "PUT", &(headers + "\r\n")).await.reply().await;
+            assert_eq!(reply.status, status);
+        }
+    }
+}
+
+#[tokio::test]
+async fn keys_and_keyed_bodies_are_limited() {
+    let app = Resource::start().await;
+    app.answer_with(|_| Some(answer(200, "")));
+    let legs = Legs::to(app.address).await;
+    let keyed = |length| format!(r#"{{"id": "{}"}}"#, "k".repeat(length));
+    for leg in [Admitted, Forwarded] {
+        legs.keyed(leg, &keyed(4096)).send().await.ok();
+        let reply = legs.keyed(leg, &keyed(4097)).send().await;
+        reply.assert_refused(400, "missing-key");
+        assert_has(&reply.text(), "4096");
+
+        let over = 16 * MIB + 1;
+        let chunked = format!("Transfer-Encoding: chunked\r\n\r\n{over:x}\r\n{}", " ".repeat(over));
+        for rest in [format!("Content-Length: {over}\r\n\r\n"), chunked] {
+            let mut client = legs.open(leg).await;
+            client.send(format!("POST /keyed HTTP/1.1\r\n{rest}")).await;
+            client.reply().await.assert_refused(413, "too-large");
+        }
+    }
+    assert_eq!(app.arrivals().len(), 2);
+
+    // Eight unfinished bodies leave room for eight bytes.
+    let mut hogs = Vec::new();
+    let almost = format!(
+        "POST /keyed HTTP/1.1\r\nContent-Length: {}\r\n\r\n{}",
+        16 * MIB,
+        " ".repeat(16 * MIB - 1)
+    );
+    for _ in 0..8 {
+        let mut hog = legs.open(Admitted).await;
+        hog.send(&almost).await;
+        hogs.push(hog);
+    }
+    let small = async || legs.keyed(Admitted, &keyed(1)).send().await;
+    let is_shed = async || {
+        small().await.code().as_deref() == Some("overloaded")
+            || hogs.iter().any(|hog| hog.stream.try_read(&mut [0; 12]).is_ok())
+    };
+    wait_until("a body to be shed", is_shed).await;
+    drop(hogs);
+    wait_until("the memory to be free", async || small().await.status == 200).await;
+}
+
+#[tokio::test]
+async fn a_full_queue_sheds_the_rest_and_costs_no_lease() {
+    let app = Resource::start().await;
+    app.answer_with(|_| Some(answer(200, "")));
+    let legs = Legs::to(app.address).await;
+    let (held, hold) = (legs.owner.held("work").await, app.hold("/keyed"));
+    let mut answers = Vec::new();
+    for _ in 0..11 {
+        let mut sender = http2::client(legs.open(Admitted).await.stream).await;
+        for _ in 0..100 {
+            let (answer, mut body) =
+                sender.send_request(http2::post("http://app/keyed"), false).unwrap();
+            body.send_data(r#"{"id": 1}"#.into(), true).unwrap();
+            answers.push(answer);
+        }
+    }
+    while answers.len() > 1 + 1024 {
+        let shed;
+        (shed, _, answers) = within("a refusal", select_all(answers)).await;
+        assert_has(shed.unwrap().headers()["proxy-status"].to_str().unwrap(), "overloaded");
+    }
+    drop(hold);
+    for answer in within("the queue to empty", join_all(answers)).await {
+        assert_eq!(answer.unwrap().status(), 200);
+    }
+    assert_eq!(legs.owner.held("work").await, held);
+}
+
+/// A leader that may open 128 files, and so takes 32 connections.
+async fn cramped(site: &Site) -> (Picket, Process, u64) {
+    let yaml = "service: s\nstore: { renew: 200ms }\nleases: { leader: { pin: process } }\n";
+    let (member, mut limited) = (site.member("a", yaml), command("prlimit"));
+    limited.args(["--nofile=128:128", BINARY, "run"]).current_dir(site.path());
+    limited.envs(member.command(&[]).get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let process = Process::spawn(&mut limited, &site.path().join("a"));
+    process.wait_for_log("the sidecar is ready").await;
+    let fence = member.wait_for_fence("leader", 0).await;
+    (member, process, fence)
+}
+
+#[tokio::test]
+async fn connections_over_the_limit_are_shed_and_tunnels_count() {
+    let (site, server) = (Site::new(), Resource::start().await);
+    let (member, _process, fence) = cramped(&site).await;
+    let mut tunnels = Vec::new();
+    for number in 1..=200 {
+        let mut client = Raw::connect(member.outbound()).await;
+        if number <= 32 {
+            client.send(format!("CONNECT {} HTTP/1.1\r\n\r\n", server.address)).await;
+            client.reply().await.ok();
+        } else {
+            client.reply().await.assert_refused(503, "overloaded");
+        }
+        tunnels.push(client);
+    }
+    drop(tunnels);
+    let call = Call::put(&format!("{}/x", server.url()), "").via(member.outbound());
+    wait_for("room", async || call.clone().try_send().await.ok().filter(|it| it.status == 200))
+        .await;
+    assert_eq!(member.wait_for_fence("leader", 0).await, fence);
+}
+
+#[tokio::test]
+async fn with_no_files_left_it_waits_without_spinning_and_keeps_its_lease() {
+    let (site, server) = (Site::new(), Resource::start().await);
+    let (member, process, fence) = cramped(&site).await;
+    let allow = |files| {
+        let limit = Rlimit { current: Some(files), maximum: Some(128) };
+        prlimit(Some(process.pid()), Limited::Nofile, limit).unwrap();
+    };
+    allow(1);
+    let started = std::time::Instant::now();
+    let call = Call::put(&format!("{}/x", server.url()), "").via(member.outbound()).spawn();
+    let tries = || process.log().matches("cannot accept").count() as u128;
+    wait_until("several tries", async || tries() >= 8).await;
+    assert!(tries() <= 2 + started.elapsed().as_millis() / 100);
+    allow(128);
+    call.await.unwrap().ok();
+    assert_eq!(member.wait_for_fence("leader", 0).await, fence);
+}
+
+#[tokio::test]
+async fn silent_idle_and_unfinished_connections_are_closed() {
+    let resource = Resource::start().await;
+    let legs = Legs::to(resource.address).await;
+    let mut ends = JoinSet::new();
+    for leg in LEGS {
+        let request = legs.request(leg, "GET", "\r\n");
+        for bytes in ["", "PRI * HTTP/2.0\r\n", request.trim_end(), &request] {
+            let mut client = legs.open(leg).await;
+            client.send(bytes).await;
+            ends.spawn(async move { drop(client.stream.read_to_end(&mut Vec::new()).await) });
+        }
+        let (sender, driver) = h2::client::handshake(legs.open(leg).await.stream).await.unwrap();
+        ends.spawn(async move { drop((driver.await, sender)) });
+    }
+    assert!(tokio::time::timeout(Duration::from_secs(30), ends.join_next()).await.is_err());
+    within("every connection to be closed", ends.join_all()).await;
+}
