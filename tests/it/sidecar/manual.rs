@@ -24,6 +24,20 @@ fn the_page_of_refusals_lists_every_code_with_its_statuses_and_no_other() {
     }
 }
 
+#[test]
+fn every_test_that_the_guarantees_name_exists() {
+    let mut grep = process::command("grep");
+    grep.args(["-rhIE", "-A3", r"#\[(tokio::)?test|^def test_", "src", "tests"]);
+    let tests = grep.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap().stdout;
+    let (tests, page) = (String::from_utf8(tests).unwrap(), project_file("docs/guarantees.md"));
+    // Settings and variables have fewer words.
+    let is_name = |code: &&str| code.matches('_').count() > 2 && !code.contains(' ');
+    let mut names: Vec<_> = page.split('`').skip(1).step_by(2).filter(is_name).collect();
+    assert!(!names.is_empty());
+    names.retain(|name| !tests.contains(&format!(" {name}(")));
+    assert!(names.is_empty(), "no such tests: {names:#?}");
+}
+
 fn blocks<'a>(text: &'a str, language: &str) -> Vec<&'a str> {
     let fenced = text.split("```").skip(1).step_by(2);
     fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
