@@ -1,41 +1,22 @@
 //! Picket holds leases for an application and fences its writes. ARCHITECTURE.md is the map.
 
 pub mod admin;
-
 pub mod cli;
-
 pub mod clock;
-
 pub mod config;
-
-pub mod exec;
-
 pub mod demo;
-
+pub mod exec;
 pub mod fence;
-
 pub mod gate;
-
 pub mod http;
-
 pub mod intercept;
-
 pub mod metrics;
-
 pub mod ownership;
-
 mod procfs;
-
-pub mod sql;
-
-pub mod request;
-
-pub mod sidecar;
-
-pub mod store;
-
 pub mod random;
-
+pub mod request;
+pub mod sidecar;
+pub mod sql;
+pub mod store;
 pub mod tls;
-
 pub mod verify;

@@ -1,30 +1,18 @@
 //! The command line: one file a command, each with `Args` and `run`.
 
-pub mod check;
-
+mod check;
 mod completions;
-
-mod exec;
-
-mod guardian;
-
-mod intercept;
-
 mod demo;
-
+mod exec;
 mod gate;
-
+mod guardian;
+mod intercept;
 mod logging;
-
 mod run;
-
 mod schema;
-
 mod sidecar_call;
-
-mod status;
-
 mod sql;
+mod status;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -71,32 +59,19 @@ command line is wrong.";
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
-
     Exec(exec::Args),
-
     #[command(hide = true)]
     Guardian(guardian::Args),
-
     Gate(gate::Args),
-
     Demo(demo::Args),
-
     Check(check::Args),
-
     Sql(sql::Args),
-
     Status(status::Args),
-
     Release(sidecar_call::Release),
-
     Rejoin(sidecar_call::Rejoin),
-
     Drain(sidecar_call::Drain),
-
     Intercept(intercept::Args),
-
     Schema(schema::Args),
-
     Completions(completions::Args),
 }
 
@@ -105,31 +80,18 @@ pub fn main() -> ExitCode {
     logging::start(&logging);
     let outcome = match command {
         Command::Check(args) => check::run(args, &config),
-
         Command::Sql(args) => sql::run(args, &config),
-
         Command::Status(args) => status::run(args, &config),
-
         Command::Run(args) => run::run(args, &config),
-
         Command::Release(args) => sidecar_call::release(args, &config),
-
         Command::Rejoin(args) => sidecar_call::rejoin(args, &config),
-
         Command::Drain(args) => sidecar_call::drain(args, &config),
-
         Command::Exec(args) => exec::run(args, &config),
-
         Command::Guardian(args) => guardian::run(args),
-
         Command::Intercept(args) => intercept::run(args, &config),
-
         Command::Gate(args) => gate::run(args, &config),
-
         Command::Demo(args) => demo::run(args, &config),
-
         Command::Schema(args) => schema::run(args, &config),
-
         Command::Completions(args) => completions::run(args, &config),
     };
     outcome.unwrap_or_else(|error| report(&error))
