@@ -4,21 +4,29 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use tracing::field::{DisplayValue, display};
+
 use super::protocol::Output;
 use super::{Event, Ownership, Placement, Reason, Tenure};
 use crate::clock::Moment;
+use crate::fence::Fence;
 use crate::metrics;
 
-/// Gains and losses beyond this many in a [`BURST`] are logged as counts.
-const LINES_IN_A_BURST: u32 = 128;
+/// Like moves beyond this many in a [`BURST`] are logged as one count.
+const LINES_IN_A_BURST: u32 = 8;
 const BURST: Duration = Duration::from_secs(2);
 
 pub struct Reporter {
     ownership: Arc<Ownership>,
     burst_ends: Moment,
-    lines: u32,
     /// By lease, and by the reason for a loss.
-    unlogged: BTreeMap<(usize, Option<&'static str>), u32>,
+    burst: BTreeMap<(usize, Option<&'static str>), Moves>,
+}
+
+struct Moves {
+    shards: u32,
+    /// Whoever restores a store needs it for `store.fence_offset`.
+    highest_fence: Fence,
 }
 
 impl Reporter {
@@ -36,7 +44,7 @@ impl Reporter {
         }
         std::sync::LazyLock::force(&metrics::RENEWAL_SECONDS);
         std::sync::LazyLock::force(&metrics::RENEWAL_FAILURES);
-        Self { ownership, burst_ends: Moment::default(), lines: 0, unlogged: BTreeMap::new() }
+        Self { ownership, burst_ends: Moment::default(), burst: BTreeMap::new() }
     }
 
     pub fn report(&mut self, news: Output) {
@@ -108,42 +116,49 @@ impl Reporter {
         self.ownership.announce(Event { at: SystemTime::now(), lease, shard, fence, lost });
         let now = Moment::now();
         if now >= self.burst_ends {
-            (self.burst_ends, self.lines) = (now + BURST, 0);
+            self.end_burst();
+            self.burst_ends = now + BURST;
         }
-        self.lines += 1;
         let reason = lost.map(Reason::as_str);
-        if self.lines > LINES_IN_A_BURST {
-            *self.unlogged.entry((lease, reason)).or_default() += 1;
-            return;
-        }
+        let moves =
+            self.burst.entry((lease, reason)).or_insert(Moves { shards: 0, highest_fence: fence });
+        moves.shards += 1;
+        moves.highest_fence = moves.highest_fence.max(fence);
         let lease = &self.ownership.leases[lease].config.name;
-        match reason {
-            None => tracing::info!(%lease, shard, %fence, "gained a shard"),
-            Some(reason) => tracing::info!(%lease, shard, %fence, %reason, "lost a shard"),
+        let (verb, reason) = words(reason);
+        if moves.shards <= LINES_IN_A_BURST {
+            tracing::info!(%lease, shard, %fence, reason, "{verb} a shard");
+        } else {
+            tracing::debug!(%lease, shard, %fence, reason, "{verb} a shard");
         }
     }
 
     /// Logs the counts of a burst that is over, and says when it needs to be called again.
     pub fn flush(&mut self, now: Moment) -> Option<Moment> {
         if now >= self.burst_ends {
-            self.log_counts();
+            self.end_burst();
         }
-        (!self.unlogged.is_empty()).then_some(self.burst_ends)
+        (!self.burst.is_empty()).then_some(self.burst_ends)
     }
 
-    fn log_counts(&mut self) {
-        for ((lease, reason), shards) in std::mem::take(&mut self.unlogged) {
-            let lease = &self.ownership.leases[lease].config.name;
-            match reason {
-                None => tracing::info!(%lease, shards, "gained more shards"),
-                Some(reason) => tracing::info!(%lease, shards, %reason, "lost more shards"),
+    fn end_burst(&mut self) {
+        for ((lease, reason), Moves { shards, highest_fence }) in std::mem::take(&mut self.burst) {
+            if let shards @ 1.. = shards.saturating_sub(LINES_IN_A_BURST) {
+                let lease = &self.ownership.leases[lease].config.name;
+                let (verb, reason) = words(reason);
+                tracing::info!(%lease, shards, %highest_fence, reason, "{verb} more shards");
             }
         }
     }
 }
 
+/// A move's verb, and the field that only a loss has.
+fn words(reason: Option<&str>) -> (&str, Option<DisplayValue<&str>>) {
+    (if reason.is_some() { "lost" } else { "gained" }, reason.map(display))
+}
+
 impl Drop for Reporter {
     fn drop(&mut self) {
-        self.log_counts();
+        self.end_burst();
     }
 }

@@ -4,6 +4,7 @@ mod damage;
 mod driver;
 mod handoff;
 mod leases;
+mod log;
 mod records;
 mod simulation;
 mod status;
