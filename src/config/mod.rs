@@ -18,6 +18,7 @@ mod url;
 mod variables;
 mod yaml;
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 pub use diagnostic::{ConfigError, Diagnostic, plain};
@@ -40,8 +41,13 @@ pub fn load(path: &Path) -> Result<Config, ConfigError> {
 /// Like [`load`], with the facts that the file and its includes declare.
 pub fn load_with_model(path: &Path) -> Result<(Config, Model), ConfigError> {
     let text = layers::read(path).map_err(|error| {
-        Diagnostic::error(format!("cannot read {}: {error}", path.display()))
-            .help("name the config file with `-c FILE` or PICKET_CONFIG")
+        let unread = Diagnostic::error(format!("cannot read {}: {error}", path.display()));
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::IsADirectory => {
+                unread.help("name the config file with `-c FILE` or PICKET_CONFIG")
+            }
+            _ => unread,
+        }
     })?;
     parse_with_model(&text, path, &Environment::of_this_process())
 }

@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -86,7 +87,15 @@ impl Watch {
             Ok(child) => Pid::from_child(&child),
             Err(error) => {
                 let status = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
-                return Ok(Report::NotStarted { status, error: error.to_string() });
+                // The kernel reports a missing interpreter as if the script itself were missing.
+                let path = Path::new(program.get_program());
+                let error = if status == 127 && path.components().count() > 1 && path.exists() {
+                    "its interpreter is missing. Check its `#!` line, also for Windows line endings"
+                        .to_owned()
+                } else {
+                    error.to_string()
+                };
+                return Ok(Report::NotStarted { status, error });
             }
         };
         // Closes our copy of its standard input.

@@ -44,7 +44,8 @@ impl Gate {
         let is_write = is_write(&self.resource, request, &Path::new(request.uri().path()));
         if stamp.is_none() && is_write {
             return Err(Code::Unfenced.because(
-                "This write carries no fence, so it was not sent. Send it through a picket sidecar, \
+                "This write carries no fence, so it was not sent. Send it through a picket sidecar \
+                 (a client that ignores HTTP_PROXY can use the resource's `listen` port), \
                  or list its route under the resource's `reads` if it changes nothing.",
             ));
         }

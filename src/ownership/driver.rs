@@ -171,7 +171,14 @@ async fn drive(
 async fn run_call(call: Call, links: Arc<Links>, inputs: mpsc::UnboundedSender<Input>) {
     // The protocol notices a time-out by itself.
     if let Ok(answer) = tokio::time::timeout(call.timeout, links.perform(&call)).await {
-        let _ = inputs.send(Input::Answer(call.id, answer.map_err(|error| format!("{error:#}"))));
+        let _ = inputs.send(Input::Answer(call.id, answer.map_err(|error| explain(&call, &error))));
+    }
+}
+
+fn explain(call: &Call, error: &anyhow::Error) -> String {
+    match call.request {
+        Request::Raise { .. } => format!("{error:#}"),
+        _ => format!("picket cannot use the lease store at store.url, and keeps trying: {error:#}"),
     }
 }
 

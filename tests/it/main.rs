@@ -1,25 +1,15 @@
 //! Every integration test, in one binary so that it is linked once.
 
-mod exec;
-
-mod intercept;
-
 mod config;
-
-mod ownership;
-
-mod sidecar;
-
-mod sql;
-
+mod exec;
 mod faults;
-
 mod gate;
-
+mod intercept;
+mod mistakes;
+mod ownership;
+mod sidecar;
+mod sql;
 mod stores;
-
 mod support;
-
 mod traffic;
-
 mod verify;

@@ -3,6 +3,7 @@ mod text;
 use std::path::Path;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use serde_json::json;
 
 use crate::config::{self, Config, ConfigError, Diagnostic};
@@ -51,7 +52,8 @@ pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
 
 async fn show(args: &Args, config: &Config) -> anyhow::Result<()> {
     let store = store::open(&config.store, &config.service)?;
-    let mut shown = Census::take(&*store, config).await?;
+    let mut shown =
+        Census::take(&*store, config).await.context("cannot read the lease store at store.url")?;
     super::print(&render(args, &shown))?;
     if !args.watch {
         return Ok(());
