@@ -43,20 +43,26 @@ fn blocks<'a>(text: &'a str, language: &str) -> Vec<&'a str> {
     fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
 }
 
-/// Runs a recipe's commands as written, in a copy of examples/ and a network of their own. They
-/// must print what the page shows, and the files that it shows must be the real ones.
+fn section(page: &str, heading: &str) -> String {
+    project_file(page).split("\n## ").find(|it| it.starts_with(heading)).unwrap().to_owned()
+}
+
+/// Runs a recipe in a copy of examples/. The files that it shows must be the real ones.
 async fn follow_recipe(heading: &str, config: &str) {
-    let (page, site) = (project_file("docs/recipes.md"), Site::new());
-    let recipe = page.split("\n## ").find(|it| it.starts_with(heading)).unwrap();
-    assert_eq!(blocks(recipe, "yaml"), [project_file(config)]);
+    let (recipe, site) = (section("docs/recipes.md", heading), Site::new());
+    assert_eq!(blocks(&recipe, "yaml"), [project_file(config)]);
     for file in fs::read_dir(EXAMPLES).unwrap().map(|entry| entry.unwrap().path()) {
         let is_source = |it: &str| ["py", "sh", "yaml"].contains(&it);
         if file.extension().and_then(|it| it.to_str()).is_some_and(is_source) {
             fs::copy(&file, site.path().join(file.file_name().unwrap())).unwrap();
         }
     }
+    run_as_written(&recipe, &site).await;
+}
 
-    let script = format!("ip link set lo up\n{}", blocks(recipe, "sh").concat());
+/// Runs a section's commands in a network of their own. They must print what it shows.
+async fn run_as_written(section: &str, site: &Site) {
+    let script = format!("ip link set lo up\n{}", blocks(section, "sh").concat());
     let path = format!(
         "{}:{}",
         Path::new(BINARY).parent().unwrap().display(),
@@ -66,7 +72,12 @@ async fn follow_recipe(heading: &str, config: &str) {
     shell.args(["--net", "bash", "-ec", &script]).env("PATH", path).current_dir(site.path());
     let shell = Process::spawn(&mut shell, &site.path().join("shell"));
     assert!(shell.exited().await.success());
-    assert_eq!(shell.stdout(), blocks(recipe, "text").concat());
+    assert_eq!(shell.stdout(), blocks(section, "text").concat());
+}
+
+#[tokio::test]
+async fn as_root_the_readmes_ten_minutes_work_in_an_empty_folder() {
+    run_as_written(&section("README.md", "Ten minutes"), &Site::new()).await;
 }
 
 #[tokio::test]
