@@ -1,4 +1,3 @@
-use std::path::Path;
 use std::process::ExitCode;
 
 use super::{block_on, shutdown_signal};
@@ -12,7 +11,7 @@ pub struct Args {
     part: Option<Part>,
 }
 
-pub fn run(args: Args, _: &Path) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     block_on(async {
         match args.part {
             Some(part) => part.play().await,

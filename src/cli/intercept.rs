@@ -1,8 +1,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use crate::config::{self, ConfigError, Diagnostic};
-use crate::intercept;
+use crate::{config, intercept};
 
 /// Redirect the declared ports to the sidecar, with nftables
 ///
@@ -27,8 +26,9 @@ pub struct Args {
 pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
     let script = match args.remove {
         true => intercept::REMOVAL.to_owned(),
-        false => intercept::rules(&config::load(config_path)?, args.proxy_uid)
-            .map_err(|error| ConfigError::from(Diagnostic::error(error.to_string())))?,
+        false => {
+            intercept::rules(&config::load(config_path)?, args.proxy_uid).map_err(super::misuse)?
+        }
     };
     match args.print {
         true => super::print(&script)?,

@@ -21,7 +21,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::ConfigError;
+use crate::config::{ConfigError, Diagnostic};
 
 /// Holds leases for an application, and fences its writes.
 #[derive(Parser)]
@@ -90,11 +90,16 @@ pub fn main() -> ExitCode {
         Command::Guardian(args) => guardian::run(args),
         Command::Intercept(args) => intercept::run(args, &config),
         Command::Gate(args) => gate::run(args, &config),
-        Command::Demo(args) => demo::run(args, &config),
-        Command::Schema(args) => schema::run(args, &config),
-        Command::Completions(args) => completions::run(args, &config),
+        Command::Demo(args) => demo::run(args),
+        Command::Schema(args) => schema::run(args),
+        Command::Completions(args) => completions::run(args),
     };
     outcome.unwrap_or_else(|error| report(&error))
+}
+
+/// Marks an error as a fault of the config or the command line, which exits 2.
+fn misuse(error: anyhow::Error) -> ConfigError {
+    Diagnostic::error(format!("{error:#}")).into()
 }
 
 fn report(error: &anyhow::Error) -> ExitCode {

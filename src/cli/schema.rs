@@ -1,4 +1,3 @@
-use std::path::Path;
 use std::process::ExitCode;
 
 /// Print the config's JSON Schema, for editors
@@ -11,7 +10,7 @@ Then begin the config with:
   # yaml-language-server: $schema=picket.schema.json")]
 pub struct Args {}
 
-pub fn run(_: Args, _config_path: &Path) -> anyhow::Result<ExitCode> {
+pub fn run(_: Args) -> anyhow::Result<ExitCode> {
     super::print(&format!("{:#}\n", crate::config::schema().as_value()))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -19,12 +19,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, config_path: &Path) -> anyhow::Result<ExitCode> {
-    match sql::script(&config::load(config_path)?, args.resource.as_deref(), &args.table) {
-        Ok(script) => super::print(&script)?,
-        Err(error) => {
-            super::report(&error);
-            return Ok(ExitCode::from(2));
-        }
-    }
+    let script = sql::script(&config::load(config_path)?, args.resource.as_deref(), &args.table);
+    super::print(&script.map_err(super::misuse)?)?;
     Ok(ExitCode::SUCCESS)
 }

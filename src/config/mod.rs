@@ -9,6 +9,7 @@ mod diagnostic;
 mod file;
 mod layers;
 pub mod model;
+mod origin;
 mod place;
 mod redact;
 mod reference;
@@ -22,6 +23,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 pub use diagnostic::{ConfigError, Diagnostic, plain};
+pub use origin::Origin;
 pub use place::Place;
 pub use reference::Reference;
 pub use route::{Route, Segment};
