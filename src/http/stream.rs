@@ -151,7 +151,8 @@ impl Greeting {
             _ if bytes.starts_with(HTTP2_PREFACE) => Self::Http2,
             // hyper would wait for the rest without a time-out.
             _ if HTTP2_PREFACE.starts_with(bytes) => return None,
-            (_, [] | [b' ']) if method < 32 => return None,
+            _ if method >= 32 => Self::Other,
+            (_, [] | [b' ']) => return None,
             (b"CONNECT", [b' ', ..]) | ([_, ..], [b' ', b'/' | b'*' | b'h', ..]) => Self::Http1,
             _ => Self::Other,
         })
