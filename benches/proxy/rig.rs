@@ -46,10 +46,12 @@ pub fn on(core: Core, program: impl AsRef<Path>) -> Command {
 impl Rig {
     pub fn start() -> Result<Self> {
         let folder = TempDir::new()?;
-        let certified = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
-        std::fs::write(folder.path().join("cert.pem"), certified.cert.pem())?;
-        std::fs::write(folder.path().join("key.pem"), certified.signing_key.serialize_pem())?;
-        std::fs::write(folder.path().join("public.pem"), certified.signing_key.public_key_pem())?;
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let certificate =
+            rcgen::CertificateParams::new(["127.0.0.1".to_owned()])?.self_signed(&key)?;
+        std::fs::write(folder.path().join("cert.pem"), certificate.pem())?;
+        std::fs::write(folder.path().join("key.pem"), key.serialize_pem())?;
+        std::fs::write(folder.path().join("public.pem"), key.public_key_pem())?;
         let origin = Process(
             on(Core::Others, std::env::current_exe()?)
                 .arg("--origin")
@@ -57,7 +59,7 @@ impl Rig {
                 .spawn()?,
         );
         wait_for_port(ORIGIN)?;
-        Ok(Self { key: certified.signing_key, folder, _origin: origin })
+        Ok(Self { key, folder, _origin: origin })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

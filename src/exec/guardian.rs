@@ -44,6 +44,8 @@ pub fn run(command: &[OsString]) -> anyhow::Result<()> {
     if !geteuid().is_root() {
         rustix::thread::set_no_new_privs(true)?;
     }
+    // Picket's allocator turns huge pages off, and the command would inherit that.
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
     let mut watch = Watch::new(deadline_ns)?;
 
     let mut program = Command::new(&command[0]);

@@ -122,14 +122,6 @@ impl<P: Pass> Relay<P> {
         let feed = self.feed.as_ref().expect("the caller is still there");
         let copy = async {
             loop {
-                let frame = match self.next.take() {
-                    Some(next) => next.map_err(Failure::Broken)?,
-                    None => guarded(pass, |cx| link.poll_frame(cx)).await?,
-                };
-                if is_last(&frame) || link.answer_ended() {
-                    return Ok(frame);
-                }
-                self.next = Some(Ok(frame));
                 // A caller may not read until it has finished sending.
                 let upload = guarded(pass, |cx| {
                     let _ = link.poll_upload(cx);
@@ -140,7 +132,15 @@ impl<P: Pass> Relay<P> {
                     room = feed.reserve() => room.map_err(|_| Failure::Withdrawn)?,
                     failed = upload => failed?,
                 };
-                room.send(self.next.take().and_then(Result::ok).flatten());
+                // Read only once there is room, so that a slow caller pins few buffers.
+                let frame = match self.next.take() {
+                    Some(next) => next.map_err(Failure::Broken)?,
+                    None => guarded(pass, |cx| link.poll_frame(cx)).await?,
+                };
+                if is_last(&frame) || link.answer_ended() {
+                    return Ok(frame);
+                }
+                room.send(frame);
             }
         };
         let ended = tokio::select! {

@@ -15,6 +15,7 @@ use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Uri};
 use http_body::{Body as _, Frame};
 
+use super::batched::Batched;
 use super::link::Sent;
 use super::{
     Body, BodyError, CONNECTION_WINDOW, MAX_HEADER_BYTES, Outcome, Request, STREAM_WINDOW, headers,
@@ -38,16 +39,17 @@ impl Connection {
         host: HeaderValue,
     ) -> io::Result<Self> {
         let authority = host.as_bytes().try_into().map_err(io::Error::other)?;
+        let stream = Batched::new(stream);
         let (sender, driver) = h2::client::Builder::new()
             .enable_push(false)
             .initial_max_send_streams(ASSUMED_STREAMS)
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_header_list_size(MAX_HEADER_BYTES)
-            .handshake(stream)
+            .handshake(stream.clone())
             .await
             .map_err(io::Error::other)?;
-        tokio::spawn(driver);
+        tokio::spawn(stream.flushing(driver));
         Ok(Self { sender, defaults: Arc::new((scheme, authority)), idle_sweeps: 0 })
     }
 

@@ -1,6 +1,7 @@
 //! The forwarding that the sidecar and the gate share. It knows nothing of leases.
 
 mod answer;
+mod batched;
 mod body;
 pub mod client;
 mod exchange;

@@ -23,6 +23,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::batched::Batched;
 use super::{
     Accepting, Body, CONNECTION_WINDOW, Client, Greeting, HEADER_TIMEOUT, MAX_HEADER_BYTES, Port,
     Refusal, Request, Response, STREAM_WINDOW, Stream, Workers, headers,
@@ -230,6 +231,7 @@ impl<H: Handler> Connection<H> {
                 () = this.unused() => Ok(()),
             }
         };
+        let stream = Batched::new(stream);
         let connection = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(HEADER_TIMEOUT)
@@ -239,10 +241,10 @@ impl<H: Handler> Connection<H> {
             .initial_connection_window_size(CONNECTION_WINDOW)
             .auto_date_header(false)
             .serve_connection(
-                TokioIo::new(stream),
+                TokioIo::new(stream.clone()),
                 service_fn(move |request| self.clone().answer(request)),
             );
-        until_closed(pin!(connection), closed, |it| it.graceful_shutdown()).await;
+        stream.flushing(until_closed(pin!(connection), closed, |it| it.graceful_shutdown())).await;
     }
 
     /// Resolves once no request has begun for a while. A graceful close spares open streams.

@@ -18,6 +18,9 @@ use super::port::Counted;
 const LINGER: Duration = Duration::from_secs(2);
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
+/// Up to this size a copy and `send` cost less than `writev`, which goes through the file layer.
+const SMALL_WRITE: usize = 2048;
+
 trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
@@ -194,6 +197,14 @@ impl AsyncWrite for Stream {
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if data.iter().map(|slice| slice.len()).sum::<usize>() <= SMALL_WRITE {
+            let (mut joined, mut length) = ([0; SMALL_WRITE], 0);
+            for slice in data {
+                joined[length..][..slice.len()].copy_from_slice(slice);
+                length += slice.len();
+            }
+            return self.poll_write(cx, &joined[..length]);
+        }
         let written = Pin::new(&mut self.io).poll_write_vectored(cx, data);
         self.note_write(written)
     }

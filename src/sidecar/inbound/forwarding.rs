@@ -107,13 +107,14 @@ impl Peers {
         fence: Fence,
     ) -> impl Future<Output = Result<Link, String>> + use<'a> {
         let authority = peer.address.as_ref().and_then(|address| address.parse().ok());
-        let upstream = authority.ok_or("it has no inbound port".to_owned()).and_then(|authority| {
-            let upstream = self
-                .upstreams
-                .get(&Origin::new(self.https, &authority))
-                .map_err(|refusal| refusal.cause())?;
-            Ok((upstream.prefers_http2(request), upstream))
-        });
+        let upstream =
+            authority.ok_or_else(|| "it has no inbound port".to_owned()).and_then(|authority| {
+                let upstream = self
+                    .upstreams
+                    .get(&Origin::new(self.https, &authority))
+                    .map_err(|refusal| refusal.cause())?;
+                Ok((upstream.prefers_http2(request), upstream))
+            });
         async move {
             let (http2, upstream) = upstream?;
             tokio::select! {
