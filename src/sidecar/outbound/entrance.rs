@@ -130,11 +130,11 @@ impl Outbound {
                     }
                 });
             }
-            None => drop(tokio::spawn(tunnel::after_upgrade(
-                upgrade,
-                Upstream::raw(destination).await?,
-                Unguarded,
-            ))),
+            None => {
+                self.targets.rule_out(&destination).await?;
+                let server = Upstream::raw(destination).await?;
+                tokio::spawn(tunnel::after_upgrade(upgrade, server, Unguarded));
+            }
         }
         Ok(Response::default())
     }

@@ -10,7 +10,7 @@ use prometheus::IntCounter;
 
 use crate::clock::Moment;
 use crate::config::{Config, Origin, Resource, ResourceUrl, Route, Segment};
-use crate::http::{Refusal, Request, Upstream};
+use crate::http::{Code, Refusal, Request, Upstream};
 use crate::metrics;
 use crate::request::{self, Extent, Path};
 
@@ -142,6 +142,9 @@ impl Targets {
             }
             let there = self.at_address(origin).await;
             let target = self.under_prefix(request, |index, _| there.contains(&index))?;
+            if target.is_none() && named.is_none() {
+                self.rule_out(request::host(request).as_ref().unwrap_or(origin)).await?;
+            }
             Ok(target.map(|target| (target, true)).or(named.map(|target| (target, false))))
         })
         .await
@@ -153,6 +156,24 @@ impl Targets {
             None => self.at_address(destination).await.first().map(|index| &self.all[*index]),
             named => named,
         }
+    }
+
+    /// A bare address could be that of a resource whose name has not resolved yet.
+    pub async fn rule_out(&self, named: &Origin) -> Result<(), Refusal> {
+        if named.host.parse::<IpAddr>().is_err() {
+            return Ok(());
+        }
+        for target in self.all.iter().filter(|it| it.resource.via.is_none()) {
+            let url = &target.names[0];
+            if url.port == named.port && self.resolve(&url.host).await.is_empty() {
+                return Err(Code::Unreachable.because(format!(
+                    "{named} may be the resource `{}`, whose name {} does not resolve. Nothing was sent. \
+                     Mend that name, or call this server by a name of its own.",
+                    target.resource.name, url.host
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn under_prefix(

@@ -52,6 +52,26 @@ async fn every_spelling_of_a_protected_origin_is_protected() {
 }
 
 #[tokio::test]
+async fn an_address_that_may_be_an_unresolved_resource_is_refused() {
+    let (site, server) = (Site::new(), Resource::start().await);
+    // A label this long fails in the resolver itself, with no query.
+    let (name, port) = ("x".repeat(64), server.address.port());
+    let yaml = format!(
+        "service: s\nleases: {{ work: {{}} }}\nresources:\n  \
+         a: {{ url: 'http://{name}:{port}', lease: work, fence: none }}\n"
+    );
+    let member = site.member("a", &yaml).run().await;
+    let host = server.address.to_string();
+    ask(member.outbound(), &format!("{}/x", server.url()), &host)
+        .await
+        .assert_refused(502, "unreachable");
+    let mut client = Raw::connect(member.outbound()).await;
+    client.send(format!("CONNECT {host} HTTP/1.1\r\n\r\n")).await;
+    client.reply().await.assert_refused(502, "unreachable");
+    assert!(server.arrivals().is_empty());
+}
+
+#[tokio::test]
 async fn an_oddly_spelled_path_is_guarded_and_forwarded_as_it_came() {
     let (site, server) = (Site::new(), Resource::start().await);
     let (url, host) = (server.url(), server.address.to_string());
