@@ -5,6 +5,7 @@ mod exec;
 mod faults;
 mod gate;
 mod intercept;
+mod links;
 mod mistakes;
 mod ownership;
 mod sidecar;
