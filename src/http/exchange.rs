@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
+use http::header::{CONTENT_LENGTH, SERVER, TRANSFER_ENCODING, UPGRADE};
 use http::response::Parts;
 use http::{StatusCode, Version};
 use tokio::time::timeout;
@@ -50,15 +50,21 @@ pub async fn send(
     Ok(Response::from_parts(head, Body::default()))
 }
 
-/// A proxy further on gives these when it has lost touch with a server that may still be working.
+/// Whether a proxy further on may have lost touch with a server that is still working.
 fn casts_doubt(head: &Parts) -> bool {
-    match head.status {
+    let unavailable = match head.status {
         StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => {
-            !Code::Unreachable.is_in(&head.headers)
+            return !Code::Unreachable.is_in(&head.headers);
         }
-        StatusCode::OK => Code::OutcomeUnknown.is_in(&head.headers),
+        StatusCode::SERVICE_UNAVAILABLE => true,
+        StatusCode::OK if Code::OutcomeUnknown.is_in(&head.headers) => return true,
+        StatusCode::OK => head.headers.get("grpc-status").is_some_and(|status| status == "14"),
         _ => false,
-    }
+    };
+    // Envoy, and so Istio, says "unavailable" also of a request that it has sent.
+    unavailable
+        && head.headers.get(SERVER).is_some_and(|name| name.as_bytes().ends_with(b"envoy"))
+        && !Code::ALL.iter().any(|code| code.is_in(&head.headers))
 }
 
 pub(super) struct Exchange<P> {
@@ -179,5 +185,32 @@ impl<P: Pass> Drop for Watched<P> {
             (Sent::Whole, Some(patience)) => drop(tokio::spawn(exchange.outlast_caller(patience))),
             _ => exchange.break_off(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn doubts(status: u16, headers: &[(&str, &str)]) -> bool {
+        let response = http::Response::builder().status(status);
+        let response = headers.iter().fold(response, |it, (name, value)| it.header(*name, *value));
+        casts_doubt(&response.body(()).unwrap().into_parts().0)
+    }
+
+    #[test]
+    fn a_proxy_that_lost_its_server_gives_no_answer() {
+        assert!(doubts(502, &[]) && doubts(504, &[]));
+        assert!(doubts(503, &[("server", "istio-envoy")]));
+        assert!(doubts(200, &[("server", "envoy"), ("grpc-status", "14")]));
+    }
+
+    #[test]
+    fn a_servers_own_word_is_an_answer() {
+        assert!(!doubts(503, &[]) && !doubts(500, &[("server", "envoy")]));
+        assert!(!doubts(200, &[("server", "envoy")]));
+        let mut refusal = Code::Overloaded.because("full").into_response(false).into_parts().0;
+        refusal.headers.insert(SERVER, "envoy".parse().unwrap());
+        assert!(!casts_doubt(&refusal));
     }
 }
