@@ -7,6 +7,10 @@ on:
 
 permissions: {}
 
+env:
+  # Set this repository variable to the host of GitHub's container registry.
+  REGISTRY: ${{ vars.IMAGE_REGISTRY }}
+
 jobs:
   build:
     strategy:
@@ -32,12 +36,12 @@ jobs:
           tar -C dist -czf "picket-linux-$ARCH.tar.gz" picket
       - uses: docker/login-action@v3
         with:
-          registry: ghcr.io
+          registry: ${{ env.REGISTRY }}
           username: ${{ github.actor }}
           password: ${{ github.token }}
       - name: Build, try and push the image
         run: |
-          image=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}-$ARCH
+          image=$REGISTRY/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}-$ARCH
           docker build --tag "$image" .
           docker run --rm --user 0 --cap-drop ALL --cap-add NET_ADMIN \
             --volume "$PWD/config:/config:ro" "$image" intercept --config /config/accounts.yaml
@@ -63,13 +67,13 @@ jobs:
           merge-multiple: true
       - uses: docker/login-action@v3
         with:
-          registry: ghcr.io
+          registry: ${{ env.REGISTRY }}
           username: ${{ github.actor }}
           password: ${{ github.token }}
       - uses: azure/setup-helm@v4
       - name: Join the images, and push charts that name the result
         run: |
-          image=ghcr.io/${GITHUB_REPOSITORY,,} version=${GITHUB_REF_NAME#v}
+          image=$REGISTRY/${GITHUB_REPOSITORY,,} version=${GITHUB_REF_NAME#v}
           docker buildx imagetools create --tag "$image:$version" "$image:$version"-{amd64,arm64}
           sed -i "s|^  repository: picket$|  repository: $image|" charts/picket-lib/values.yaml
           helm package --destination dist charts/*
