@@ -25,10 +25,7 @@ impl FromStr for Fence {
     type Err = BadFence;
 
     fn from_str(text: &str) -> Result<Self, BadFence> {
-        if text.starts_with(['+', '0']) {
-            return Err(BadFence);
-        }
-        Self::new(text.parse().map_err(|_| BadFence)?)
+        Self::new(plain_number(text).ok_or(BadFence)?)
     }
 }
 
@@ -49,6 +46,11 @@ impl<'de> serde::Deserialize<'de> for Fence {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
+}
+
+/// A number with no sign and no leading zero, so that it has one spelling.
+pub fn plain_number<T: FromStr>(text: &str) -> Option<T> {
+    text.parse().ok().filter(|_| text == "0" || !text.starts_with(['0', '+']))
 }
 
 /// The name under which [`shard_of`] is stored in a lease's shape.

@@ -20,3 +20,4 @@ pub mod sql;
 pub mod store;
 pub mod tls;
 pub mod verify;
+mod wait;

@@ -23,7 +23,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 pub use diagnostic::{ConfigError, Diagnostic, plain};
-pub use origin::Origin;
+pub use origin::{Origin, is_loopback};
 pub use place::Place;
 pub use reference::Reference;
 pub use route::{Route, Segment};

@@ -1,6 +1,6 @@
 //! Where an HTTP server is.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 /// The scheme, host and port of an HTTP server.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,4 +35,8 @@ impl From<SocketAddr> for Origin {
     fn from(address: SocketAddr) -> Self {
         Self { https: false, host: address.ip().to_string(), port: address.port() }
     }
+}
+
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::hold::Grant;
-use crate::config::{Config, Origin, ResourceUrl};
+use crate::config::{Config, Origin, ResourceUrl, is_loopback};
 
 /// `inherited` looks up a variable that the user has set.
 pub fn for_tenure(
@@ -21,7 +21,7 @@ pub fn for_tenure(
         })
         .collect();
     let proxy = format!("http://{}", grant.proxy);
-    let exceptions = [inherited("no_proxy"), inherited("NO_PROXY")];
+    let exceptions = [inherited("no_proxy"), inherited("NO_PROXY"), inherited("no_grpc_proxy")];
     let exceptions = harmless_exceptions(exceptions.iter().flatten(), &protected);
     let fence_settings = format!("-c picket.shard={} -c picket.fence={}", grant.shard, grant.fence);
     let pg_options: Vec<_> = inherited("PGOPTIONS").into_iter().chain([fence_settings]).collect();
@@ -33,10 +33,13 @@ pub fn for_tenure(
         ("http_proxy", proxy.clone()),
         ("HTTP_PROXY", proxy.clone()),
         ("no_proxy", exceptions.clone()),
-        ("NO_PROXY", exceptions),
+        ("NO_PROXY", exceptions.clone()),
+        // The C core of gRPC prefers these two to all the others.
+        ("grpc_proxy", proxy.clone()),
+        ("no_grpc_proxy", exceptions),
         ("NODE_USE_ENV_PROXY", "1".into()),
     ];
-    // gRPC clients read these even for plain HTTP. A proxy of the user's own may be the only way
+    // Other gRPC clients read these even for plain HTTP. A proxy of the user's own may be the only way
     // to the internet, so it stays unless it would lead round the sidecar to a TLS resource.
     let has_own = inherited("https_proxy").or(inherited("HTTPS_PROXY")).is_some();
     if !has_own || protected.iter().any(|origin| origin.https) {
@@ -59,11 +62,10 @@ fn harmless_exceptions<'a>(
 fn may_cover(entry: &str, host: &str) -> bool {
     let entry = entry.to_ascii_lowercase();
     let host = host.trim_end_matches('.');
-    let spellings =
-        match host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
-            true => vec![host, "localhost", "127.0.0.1", "::1"],
-            false => vec![host],
-        };
+    let spellings = match is_loopback(host) {
+        true => vec![host, "localhost", "127.0.0.1", "::1"],
+        false => vec![host],
+    };
     let without_port = entry.rsplit_once(':').map_or(&*entry, |(name, _)| name);
     [&*entry, without_port].into_iter().any(|pattern| {
         let pattern = pattern.trim_matches(['[', ']', '.']);

@@ -171,13 +171,7 @@ impl Shard {
     }
 
     async fn until(&self, holds: impl Fn() -> bool) {
-        loop {
-            let changed = self.changed.notified();
-            if holds() {
-                return;
-            }
-            changed.await;
-        }
+        crate::wait::until(&self.changed, || holds().then_some(())).await;
     }
 }
 

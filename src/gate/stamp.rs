@@ -72,8 +72,7 @@ impl Stamps {
             return (*shards == 1).then_some(0).ok_or_else(|| malformed("Picket-Shard is missing"));
         };
         let number = name.to_str().ok().and_then(|name| name.strip_prefix(prefix));
-        let number = number.filter(|number| *number == "0" || !number.starts_with(['0', '+']));
-        number.and_then(|it| it.parse().ok()).filter(|it| it < shards).ok_or_else(|| {
+        number.and_then(crate::fence::plain_number).filter(|it| it < shards).ok_or_else(|| {
             Code::WrongShard.because(format!(
                 "This gate serves the shards {prefix}0 to {prefix}{}, and Picket-Shard names none of them. \
                  The request was not sent. Give the gate and the sidecars the same service and leases.",

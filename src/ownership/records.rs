@@ -168,8 +168,7 @@ pub fn shape_name(lease: &str) -> Name {
 /// The lease and the shard that [`shard_name`] was given.
 pub fn parse_shard_name(name: &Name) -> Option<(&str, u32)> {
     let (lease, number) = name.id.rsplit_once('.').filter(|_| name.kind == Kind::Shard)?;
-    let canonical = number == "0" || !number.starts_with(['0', '+']);
-    Some((lease, number.parse().ok().filter(|_| canonical)?))
+    Some((lease, crate::fence::plain_number(number)?))
 }
 
 impl fmt::Display for SessionId {

@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 
 use crate::clock::Moment;
 use crate::fence::Fence;
+use crate::wait::until;
 
 /// Why a tenure ended, or is being handed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -169,16 +170,6 @@ impl Tenure {
 
     pub async fn ended(&self) -> Reason {
         until(&self.on_end, || self.ended.get().copied()).await
-    }
-}
-
-async fn until<T>(notify: &Notify, look: impl Fn() -> Option<T>) -> T {
-    loop {
-        let notified = notify.notified();
-        if let Some(found) = look() {
-            return found;
-        }
-        notified.await;
     }
 }
 

@@ -9,7 +9,7 @@ use http::HeaderValue;
 use prometheus::IntCounter;
 
 use crate::clock::Moment;
-use crate::config::{Config, Origin, Resource, ResourceUrl, Route, Segment};
+use crate::config::{Config, Origin, Resource, ResourceUrl, Route, Segment, is_loopback};
 use crate::http::{Code, Refusal, Request, Upstream};
 use crate::metrics;
 use crate::request::{self, Extent, Path};
@@ -66,12 +66,9 @@ impl Target {
 
     /// A request to the resource's `listen` port names that port, which means nothing further on.
     pub fn is_local_port(&self, destination: &Origin) -> bool {
-        let is_local = || {
-            destination.host == "localhost"
-                || destination.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-        };
-        self.resource.listen.is_some_and(|listen| listen.port() == destination.port && is_local())
-            && !same(&self.names[0], destination)
+        self.resource.listen.is_some_and(|listen| {
+            listen.port() == destination.port && is_loopback(&destination.host)
+        }) && !same(&self.names[0], destination)
     }
 
     fn prefix(&self) -> &Route {

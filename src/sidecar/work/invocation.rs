@@ -105,10 +105,7 @@ impl Invocation {
 
     /// [`Running`] follows the tenure and the budget, and ends the invocation for both.
     pub async fn ended(&self) {
-        let notified = self.on_end.notified();
-        if self.ended.get().is_none() {
-            notified.await;
-        }
+        crate::wait::until(&self.on_end, || self.ended.get().map(drop)).await;
     }
 
     fn end(self: &Arc<Self>, reason: &'static str) {

@@ -34,6 +34,8 @@ async fn the_command_gets_its_fence_and_no_way_round_the_proxy() {
     let a = (member(&site, "a").env("PGOPTIONS", "-c work_mem=1MB"))
         .env("no_proxy", ".test,example.com")
         .env("NO_PROXY", "*,example.com,10.0.0.0/8")
+        .env("no_grpc_proxy", "*")
+        .env("grpc_proxy", "http://127.0.0.1:1")
         .env("HTTPS_PROXY", "http://127.0.0.1:1");
     let output = a.output(&["exec", "env"]).await.stdout;
     let variables: HashMap<_, _> = output.lines().filter_map(|it| it.split_once('=')).collect();
@@ -46,6 +48,10 @@ async fn the_command_gets_its_fence_and_no_way_round_the_proxy() {
     let proxy = format!("http://{}", a.outbound());
     assert_eq!([variables["http_proxy"], variables["HTTP_PROXY"]], [&proxy; 2]);
     assert_eq!([variables["no_proxy"], variables["NO_PROXY"]], ["example.com,10.0.0.0/8"; 2]);
+    assert_eq!(
+        [variables["grpc_proxy"], variables["no_grpc_proxy"]],
+        [&proxy, variables["no_proxy"]]
+    );
     assert_eq!(variables["HTTPS_PROXY"], "http://127.0.0.1:1");
 }
 
