@@ -15,7 +15,7 @@ use crate::fence::shard_of;
 use crate::http::headers::EFFECT;
 use crate::http::{Client, Code, Handler, Refusal, Request, Response, Unguarded, Upstream};
 use crate::metrics;
-use crate::request::{Path, Touched, is_write, resource_key};
+use crate::request::{Touched, is_write, resource_key};
 
 pub struct Gate {
     pub resource: Resource,
@@ -41,7 +41,7 @@ impl Gate {
             ));
         }
         let stamp = self.stamps.read(request.headers_mut())?;
-        let is_write = is_write(&self.resource, request, &Path::new(request.uri().path()));
+        let is_write = is_write(&self.resource, request);
         if stamp.is_none() && is_write {
             return Err(Code::Unfenced.because(
                 "This write carries no fence, so it was not sent. Send it through a picket sidecar \

@@ -21,6 +21,7 @@ use hyper_util::rt::TokioIo;
 use tokio::sync::Notify;
 use tokio::task::unconstrained;
 
+use super::alarm::Alarm;
 use super::link::Sent;
 use super::stream::Progress;
 use super::{Body, BodyError, MAX_HEADER_BYTES, Request, Stream};
@@ -33,6 +34,9 @@ pub(super) struct Connection {
     sender: http1::SendRequest<Upload>,
     driver: http1::Connection<TokioIo<Stream>, Upload>,
     closed: bool,
+    alarm: Arc<Alarm>,
+    /// Rings `alarm`.
+    waker: Waker,
     default_host: HeaderValue,
     progress: Arc<Progress>,
     head: Option<BoxFuture<'static, hyper::Result<http::Response<Incoming>>>>,
@@ -57,10 +61,15 @@ impl Connection {
             .handshake(TokioIo::new(stream))
             .await
             .map_err(io::Error::other)?;
+        let alarm = Arc::<Alarm>::default();
+        let waker = Waker::from(alarm.clone());
+        waker.wake_by_ref();
         Ok(Box::new(Self {
             sender,
             driver,
             closed: false,
+            alarm,
+            waker,
             default_host,
             progress,
             head: None,
@@ -68,15 +77,18 @@ impl Connection {
         }))
     }
 
-    fn drive(&mut self, cx: &mut Context<'_>) {
-        // An error reaches the request or the answer's body too, and is reported from there.
-        self.closed = self.closed || self.driver.poll_without_shutdown(cx).is_ready();
+    fn drive(&mut self) {
+        if !self.closed && self.alarm.take() {
+            // An error reaches the request or the answer's body too, and is reported from there.
+            self.closed =
+                self.driver.poll_without_shutdown(&mut Context::from_waker(&self.waker)).is_ready();
+        }
     }
 
     /// Also notices a close by the server while the connection lay idle.
     pub fn is_ready(&mut self) -> bool {
-        let look = poll_fn(|cx| {
-            self.drive(cx);
+        let look = poll_fn(|_| {
+            self.drive();
             Poll::Ready(!self.closed && self.sender.is_ready())
         });
         poll_driven(look) == Poll::Ready(true)
@@ -99,6 +111,7 @@ impl Connection {
         let request =
             request.map(|body| Upload { body, left, hold, progress: self.progress.clone() });
         self.head = Some(self.sender.send_request(request).boxed());
+        self.waker.wake_by_ref();
     }
 
     fn address(&self, request: &mut Request) {
@@ -137,17 +150,18 @@ impl Connection {
 
     pub fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if !self.progress.is_whole() {
-            self.drive(cx);
+            self.drive();
         }
-        if self.closed || self.progress.is_whole() { Poll::Ready(()) } else { Poll::Pending }
+        if self.closed || self.progress.is_whole() { Poll::Ready(()) } else { self.alarm.wait(cx) }
     }
 
     pub fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Parts, BodyError>> {
-        self.drive(cx);
+        self.drive();
         let head = self.head.as_mut().expect("a request has begun");
         let (head, answer) = match poll_driven(head) {
             Poll::Pending if self.closed => return Poll::Ready(Err(CLOSED.into())),
-            polled => ready!(polled)?.into_parts(),
+            Poll::Pending => return self.alarm.wait(cx),
+            Poll::Ready(response) => response?.into_parts(),
         };
         (self.head, self.answer) = (None, Some(answer));
         Poll::Ready(Ok(head))
@@ -159,12 +173,13 @@ impl Connection {
     ) -> Poll<Result<Option<Frame<Bytes>>, BodyError>> {
         let mut frame = self.next_frame();
         if frame.is_pending() {
-            self.drive(cx);
+            self.drive();
             frame = self.next_frame();
         }
         match frame {
             Poll::Pending if self.closed => Poll::Ready(Err(CLOSED.into())),
-            frame => frame.map(|frame| Ok(frame.transpose()?)),
+            Poll::Pending => self.alarm.wait(cx),
+            Poll::Ready(frame) => Poll::Ready(Ok(frame.transpose()?)),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The forwarding that the sidecar and the gate share. It knows nothing of leases.
 
+mod alarm;
 mod answer;
 mod batched;
 mod body;

@@ -27,20 +27,21 @@ fn overrides(request: &Request) -> impl Iterator<Item = Method> {
 }
 
 /// Whether the request may change the resource.
-pub fn is_write(resource: &Resource, request: &Request, path: &Path<'_>) -> bool {
+pub fn is_write(resource: &Resource, request: &Request) -> bool {
     if request.headers().contains_key(UPGRADE) || overrides(request).next().is_some() {
         return true;
     }
     if matches!(*request.method(), Method::GET | Method::HEAD | Method::OPTIONS) {
         return false;
     }
-    !is_listed(&resource.reads, request, path)
+    !is_listed(&resource.reads, request)
 }
 
 /// Whether the request is one of these routes, however its path and its method are read.
-pub fn is_listed(routes: &[Route], request: &Request, path: &Path<'_>) -> bool {
+pub fn is_listed(routes: &[Route], request: &Request) -> bool {
     let listed = |route: &Route| {
-        route.method.as_ref().is_none_or(|it| it == request.method()) && path.is_surely(route)
+        route.method.as_ref().is_none_or(|it| it == request.method())
+            && Path::new(request.uri().path()).is_surely(route)
     };
     routes.iter().any(listed) && overrides(request).all(|method| method == request.method())
 }

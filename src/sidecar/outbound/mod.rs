@@ -19,7 +19,7 @@ use crate::fence::shard_of;
 use crate::http::{
     Client, Code, Refusal, Request, Response, Server, Unguarded, Upstreams, headers,
 };
-use crate::request::{self, Path, Touched};
+use crate::request::{self, Touched};
 
 pub struct Outbound {
     member: Arc<Member>,
@@ -67,10 +67,9 @@ impl Outbound {
         client: &Client,
     ) -> Result<Option<Permit>, Refusal> {
         let resource = &target.resource;
-        let path = Path::new(request.uri().path());
-        let is_write = request::is_write(resource, request, &path);
+        let is_write = request::is_write(resource, request);
         if is_write {
-            stamp::check_fenceable(resource, request, &path)?;
+            stamp::check_fenceable(resource, request)?;
         }
         let patience = is_write.then_some(resource.max_request_time);
         let permit = match self.member.process(resource.lease) {

@@ -6,16 +6,12 @@ use http::{HeaderValue, Uri};
 use super::permit::Permit;
 use crate::config::{Enforcer, Resource};
 use crate::http::{Code, Refusal, Request, headers};
-use crate::request::{self, Path};
+use crate::request;
 
 /// A resource's own versioning works only on the writes that `writes` lists, and not in a tunnel.
-pub fn check_fenceable(
-    resource: &Resource,
-    request: &Request,
-    path: &Path<'_>,
-) -> Result<(), Refusal> {
+pub fn check_fenceable(resource: &Resource, request: &Request) -> Result<(), Refusal> {
     let unlisted =
-        resource.writes.as_ref().is_some_and(|writes| !request::is_listed(writes, request, path));
+        resource.writes.as_ref().is_some_and(|writes| !request::is_listed(writes, request));
     let tunnel = matches!(resource.fence, Enforcer::Template { .. })
         && request.headers().contains_key(UPGRADE);
     if unlisted || tunnel {
