@@ -1,5 +1,4 @@
 //! What the tests share.
-#![allow(dead_code, reason = "a toolbox: not every tool has a user at all times")]
 
 pub mod store;
 

@@ -49,7 +49,7 @@ pub struct Arrival {
 }
 
 /// While it lives, complete requests to its paths are neither applied nor answered.
-pub struct Hold(watch::Sender<()>);
+pub struct Hold(#[expect(dead_code, reason = "held for its drop")] watch::Sender<()>);
 
 pub type Answer = Response<Full<Bytes>>;
 type Script = Box<dyn Fn(&Arrival) -> Option<Answer> + Send>;
