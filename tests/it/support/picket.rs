@@ -153,8 +153,10 @@ impl Picket {
     }
 
     /// `picket ARGUMENTS` with this member's config and variables, in the site's folder.
+    /// `PICKET_BINARY` names another build to run.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = process::command(BINARY);
+        let mut command =
+            process::command(&std::env::var("PICKET_BINARY").unwrap_or(BINARY.into()));
         command.args(arguments).envs(&self.variables).current_dir(self.folder.path());
         command
     }
