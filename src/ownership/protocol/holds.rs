@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::calls::{Ask, Lane};
-use super::view::Key;
+use super::view::{Grant, Key};
 use super::{Output, Protocol};
 use crate::clock::Moment;
 use crate::fence::{Fence, shard_name};
@@ -11,7 +11,7 @@ use crate::ownership::records::{self, ShardRecord};
 use crate::ownership::{Reason, Stance, Tenure};
 use crate::store::Version;
 
-/// A rebalance has at most this many shards out of service at once, so that each waits briefly.
+/// A rebalance has at most this many of a member's shards out of service at once, so that each waits briefly.
 const MOVES_AT_ONCE: usize = 16;
 /// The same for a member that is leaving, which is in more of a hurry.
 const WITHDRAWN_AT_ONCE: usize = 64;
@@ -47,12 +47,7 @@ impl Protocol {
         if self.own.deadline().is_none() {
             return;
         }
-        // A swap that timed out may land at any time.
-        for slot in &self.view.touched {
-            if self.view.shard(*slot).holder() == Some(self.own.id) {
-                self.holds.entry(*slot).or_insert(Hold::Unserved { why: None });
-            }
-        }
+        self.follow_moves();
         for lease in 0..self.spreads.len() {
             let stance = self.stances[lease];
             match stance {
@@ -66,6 +61,28 @@ impl Protocol {
         self.holds = holds;
         for lease in 0..self.spreads.len() {
             self.claim(lease);
+        }
+    }
+
+    /// Takes each step of a handoff at once, since a large lease is planned only now and then.
+    fn follow_moves(&mut self) {
+        let meant_for_us = Grant::Released { successor: Some(self.own.id) };
+        for &slot @ (lease, shard) in &self.view.touched {
+            let view = self.view.shard(slot);
+            // A swap that timed out may land at any time.
+            if view.holder() == Some(self.own.id) {
+                self.holds.entry(slot).or_insert(Hold::Unserved { why: None });
+            }
+            if view.seen.present() == Some(&meant_for_us) && self.stances[lease] == Stance::Contend
+            {
+                self.spreads[lease].claims.push((shard, view.seen.version));
+            }
+        }
+        for (lease, spread) in self.spreads.iter_mut().enumerate() {
+            let has_takers = spread.stand_in.is_some();
+            spread
+                .unclaimed
+                .retain(|shard| has_takers && self.view.shard((lease, *shard)).is_released());
         }
     }
 
@@ -88,8 +105,9 @@ impl Protocol {
 
     fn shed(&mut self, lease: usize) {
         let spread = &self.spreads[lease];
-        for shard in spread.gives.keys().take(MOVES_AT_ONCE.saturating_sub(spread.vacant)) {
-            if let Some(Hold::Serving { tenure, .. }) = self.holds.get(&(lease, *shard)) {
+        let holds = spread.gives.keys().filter_map(|shard| self.holds.get(&(lease, *shard)));
+        for hold in holds.take(MOVES_AT_ONCE.saturating_sub(spread.unclaimed.len())) {
+            if let Hold::Serving { tenure, .. } = hold {
                 tenure.close(Reason::Rebalanced);
             }
         }
@@ -105,7 +123,8 @@ impl Protocol {
         if reason == Reason::AppUnhealthy {
             return tenures.for_each(|tenure| tenure.end(reason));
         }
-        let on_their_way = holds.count() - tenures.clone().count() + self.spreads[lease].vacant;
+        let on_their_way =
+            holds.count() - tenures.clone().count() + self.spreads[lease].unclaimed.len();
         let room = match self.time.reached(self.stances_since[lease] + self.settings.ttl / 2) {
             true => usize::MAX,
             false => WITHDRAWN_AT_ONCE.saturating_sub(on_their_way),
@@ -267,6 +286,9 @@ impl Protocol {
         {
             let raised = !self.settings.sql_leases.contains(&slot.0);
             *hold = Hold::Won { version, raising: None, raised };
+            if self.view.shard(slot).is_released() {
+                self.spreads[slot.0].unclaimed.push(slot.1);
+            }
         }
     }
 

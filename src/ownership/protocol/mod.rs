@@ -221,6 +221,7 @@ impl Protocol {
             Change::Written(record) => {
                 if let Some(key) = self.settings.key(&record.name) {
                     self.view.observe(key, Some(record), source);
+                    self.note_echo(now, key, record.version);
                 }
             }
             // It has no version, so it may be older than what is known.

@@ -6,12 +6,15 @@ use super::Protocol;
 use super::calls::{Ask, Lane};
 use super::view::Key;
 use crate::clock::Moment;
-use crate::store::Kind;
+use crate::store::{Kind, Version};
 
 const KINDS: [Kind; 3] = [Kind::Shape, Kind::Session, Kind::Shard];
 
 /// With more records than this in doubt, lists are cheaper than single reads.
 const DOUBTS_READ_SINGLY: usize = 32;
+
+/// While its watch works, a member spaces out its long lists this many times more.
+const WATCHED_SLACK: u64 = 10;
 
 #[derive(Default)]
 struct Poll {
@@ -20,14 +23,21 @@ struct Poll {
     /// When the last list that was answered had been sent.
     fresh_from: Option<Moment>,
     hurried: bool,
+    /// How much of a long interval to wait. It is random after a list out of turn, so that members
+    /// who all had to read at one moment do not go on doing so.
+    share: f64,
 }
 
 #[derive(Default)]
-pub struct Polls([Poll; KINDS.len()]);
+pub struct Polls {
+    lists: [Poll; KINDS.len()],
+    /// When the watch last brought this member's own newest renewal.
+    echoed: Option<Moment>,
+}
 
 impl Polls {
     fn of(&mut self, kind: Kind) -> &mut Poll {
-        &mut self.0[kind as usize]
+        &mut self.lists[kind as usize]
     }
 
     pub fn hurry(&mut self, kind: Kind) {
@@ -39,7 +49,7 @@ impl Polls {
     }
 
     pub fn fresh_from(&self, kind: Kind) -> Option<Moment> {
-        self.0[kind as usize].fresh_from
+        self.lists[kind as usize].fresh_from
     }
 }
 
@@ -48,6 +58,18 @@ impl Protocol {
     pub fn refresh(&mut self) {
         self.polls.hurry(Kind::Session);
         self.polls.hurry(Kind::Shard);
+    }
+
+    pub(super) fn note_echo(&mut self, now: Moment, key: Key, version: Version) {
+        let id = self.own.id;
+        if key == Key::Session(id) && self.view.sessions[&id].seen.version == version {
+            self.polls.echoed = Some(now);
+        }
+    }
+
+    /// One that is silent, or lags by a renewal, does not.
+    fn watch_works(&mut self) -> bool {
+        self.polls.echoed.is_some_and(|at| !self.time.reached(at + self.settings.renew * 5 / 4))
     }
 
     pub(super) fn poll(&mut self) {
@@ -67,6 +89,7 @@ impl Protocol {
             if self.time.reached(due) && self.calls.has_room(Lane::Read, &mut self.time) {
                 let asked = Some((self.send(Lane::Read, Ask::List(kind)), self.time.now));
                 let poll = self.polls.of(kind);
+                poll.share = if hurried || poll.asked.is_none() { self.random.f64() } else { 1.0 };
                 (poll.asked, poll.hurried) = (asked, false);
             }
         }
@@ -91,18 +114,23 @@ impl Protocol {
         Duration::from_millis(5) + size
     }
 
-    fn next_poll(&self, kind: Kind, last: Moment) -> Moment {
-        let settings = &self.settings;
+    fn next_poll(&mut self, kind: Kind, last: Moment) -> Moment {
+        let watched = self.watch_works();
+        let slack = if watched { WATCHED_SLACK } else { 1 };
+        let (settings, share) = (&self.settings, self.polls.of(kind).share);
+        let spaced = |interval: Duration| last + settings.renew.max(interval.mul_f64(share));
+        let members = self.view.sessions.len() as u64;
+        // At this pace a record, all members together read under 10,000 a second, or 1,000.
+        let micros = 100 * slack * (members + 50);
         match kind {
+            Kind::Session if watched => spaced(Duration::from_micros(micros * members)),
             Kind::Session => last + settings.renew,
             Kind::Shard => {
-                // However many there are, all members together read under 10,000 records a second.
-                let members = self.view.sessions.len() as u64 + 50;
-                let at_rest = last + settings.renew.max(settings.per_shard(100 * members));
+                let at_rest = spaced(settings.per_shard(micros));
                 // While hints keep coming, a member that waits has no need to ask.
                 let waiting = self.spreads.iter().filter_map(|spread| spread.unsettled_since).min();
                 let quiet = waiting.map(|since| since.max(last).max(self.view.last_shard_news));
-                quiet.map_or(at_rest, |since| at_rest.min(since + settings.eager_poll()))
+                quiet.map_or(at_rest, |since| at_rest.min(since + settings.eager_poll(slack)))
             }
             _ => last + settings.renew * 30,
         }

@@ -80,6 +80,10 @@ impl Protocol {
         if self.own.confirmed.is_some() {
             self.outputs.push(Output::SessionEnded(reason));
         }
+        if reason == Reason::RecordLost {
+            // Whatever took the record may have taken others.
+            self.refresh();
+        }
         self.own = Own::new(&mut self.random);
         self.spreads.iter_mut().for_each(|spread| spread.discard());
     }

@@ -55,14 +55,14 @@ impl Settings {
     }
 
     /// How long a member that waits for a handoff goes without news before it reads the shards.
-    pub(super) fn eager_poll(&self) -> Duration {
-        self.renew / 8 + self.per_shard(250)
+    pub(super) fn eager_poll(&self, slack: u64) -> Duration {
+        self.renew / 8 + self.per_shard(250 * slack)
     }
 
     /// How long a member may leave its vacant shards unclaimed. It is enough for one without a
     /// watch.
     pub(super) fn patience(&self) -> Duration {
-        self.renew / 4 + self.eager_poll() * 2
+        self.renew / 4 + self.eager_poll(1) * 2
     }
 
     pub(super) fn name(&self, key: Key) -> Name {

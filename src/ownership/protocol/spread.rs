@@ -20,7 +20,8 @@ pub struct Spread {
     pub gives: BTreeMap<u32, SessionId>,
     /// Who gets a shard that it gives up outside the plan.
     pub stand_in: Option<SessionId>,
-    pub vacant: usize,
+    /// Shards that it has released, and that nobody has claimed yet.
+    pub unclaimed: Vec<u32>,
     /// Since when it has been waiting for a change in the shards' records.
     pub unsettled_since: Option<Moment>,
     pub misses_records: bool,
@@ -75,6 +76,7 @@ impl Protocol {
             planned_at: Some(now),
             stale_at: old.passed_over.values().min().copied(),
             passed_over: old.passed_over,
+            unclaimed: old.unclaimed,
             ..Spread::default()
         };
         let (candidates, standings) = self.standings(lease, &spread.passed_over);
@@ -82,7 +84,6 @@ impl Protocol {
         for (shard, to) in plan::moves(&shards, candidates.len()) {
             let (to, view) = (candidates[to], self.view.shard((lease, shard)));
             let vacant = matches!(shards[shard as usize], Whose::Vacant | Whose::Reserved(_));
-            spread.vacant += usize::from(vacant);
             if vacant || to == self.own.id {
                 spread.unsettled_since = old.unsettled_since.or(Some(now));
             }

@@ -8,13 +8,20 @@ use crate::fence::KEY_HASH;
 use crate::ownership::records::{self, SessionId, SessionRecord, ShapeRecord};
 use crate::store::Kind;
 
+/// This many members try at once to expire or remove a session.
+const FIRST_IN_LINE: usize = 3;
+
 impl Protocol {
     /// Moves each session on that has stayed as it is for its own `ttl`.
     pub(super) fn bury_sessions(&mut self) {
-        let still: Vec<SessionId> = (self.view.sessions.iter())
-            .filter(|(id, _)| **id != self.own.id)
-            .filter(|(_, session)| self.time.reached(session.seen.since + session.ttl))
-            .map(|(id, _)| *id)
+        if !self.time.reached(self.view.first_runs_out) {
+            return;
+        }
+        let ends = self.view.sessions.iter().map(|(id, session)| (*id, session.runs_out()));
+        self.view.first_runs_out = ends.clone().map(|(_, end)| end).min().unwrap_or_default();
+        let still: Vec<SessionId> = ends
+            .filter(|(id, end)| *id != self.own.id && self.time.reached(*end))
+            .map(|(id, _)| id)
             .collect();
         for id in still {
             self.bury(id);
@@ -42,9 +49,21 @@ impl Protocol {
             }
             _ => return,
         };
-        if self.may_write(Lane::Upkeep, key) {
+        if self.has_turn_to_bury(id) && self.may_write(Lane::Upkeep, key) {
             self.send(Lane::Upkeep, ask);
         }
+    }
+
+    /// Only one write can win. So the members whose ids come next go first, unless they have gone
+    /// quiet too, and the rest give them a quarter of `renew`.
+    fn has_turn_to_bury(&mut self, id: SessionId) -> bool {
+        let (sessions, now) = (&self.view.sessions, self.time.now);
+        let place = |other: &SessionId| other.0.wrapping_sub(id.0);
+        let ahead = (sessions.range(id..).chain(sessions.range(..id)))
+            .take_while(|(other, _)| place(other) < place(&self.own.id))
+            .filter(|(_, it)| it.live().is_some() && now < it.seen.since + it.ttl / 2);
+        ahead.take(FIRST_IN_LINE).count() < FIRST_IN_LINE
+            || self.time.reached(sessions[&id].runs_out() + self.settings.renew / 4)
     }
 
     pub(super) fn check_shapes(&mut self) {

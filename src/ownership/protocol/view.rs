@@ -47,6 +47,11 @@ impl SessionView {
     pub fn live(&self) -> Option<&(SessionRecord, Arc<Peer>)> {
         self.seen.present().filter(|_| !self.dead)
     }
+
+    /// When it will have stayed as it is for its own `ttl`.
+    pub fn runs_out(&self) -> Moment {
+        self.seen.since + self.ttl
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,6 +77,10 @@ impl ShardView {
             Grant::To(session) | Grant::Void(session) => Some(*session),
             Grant::Released { .. } => None,
         }
+    }
+
+    pub fn is_released(&self) -> bool {
+        matches!(self.seen.present(), Some(Grant::Released { .. }))
     }
 
     pub fn highest_fence(&self) -> Option<Fence> {
@@ -106,6 +115,8 @@ pub struct View {
     /// Sessions that have come or gone.
     pub turned: BTreeSet<SessionId>,
     pub last_shard_news: Moment,
+    /// No session runs out before this, which spares most steps a look at them all.
+    pub first_runs_out: Moment,
     /// Another member has just said that shard records have vanished.
     pub alerted: bool,
 }
@@ -126,6 +137,7 @@ impl View {
             touched: Vec::new(),
             turned: BTreeSet::new(),
             last_shard_news: Moment::default(),
+            first_runs_out: Moment::default(),
             alerted: false,
         }
     }
@@ -219,6 +231,7 @@ impl View {
             session.ttl = Duration::from_millis(body.ttl_ms);
             session.dead = body.expired;
         }
+        self.first_runs_out = self.first_runs_out.min(session.runs_out());
         let (only_renewed, alerted) = match (&before, session.seen.present()) {
             (State::Present((old, _)), Some((new, _))) => (
                 old.contends == new.contends && old.keeps == new.keeps,

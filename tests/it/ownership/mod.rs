@@ -1,5 +1,6 @@
 //! The lease protocol: exactly and at random in simulated time, and then on a real store.
 
+mod crowds;
 mod damage;
 mod driver;
 mod handoff;
