@@ -4,6 +4,15 @@ use std::ops::{Add, Sub};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
+// Code that the simulation runs takes these from here, and so runs in the simulation's time.
+#[cfg(not(test))]
+pub(crate) use tokio::{
+    spawn,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+#[cfg(test)]
+pub(crate) use crate::simulation::tasks::{Instant, sleep, sleep_until, spawn, timeout};
 
 /// A reading of `CLOCK_BOOTTIME`. Unlike `Instant`, it runs on through a suspend.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,6 +22,10 @@ pub struct Moment {
 
 impl Moment {
     pub fn now() -> Self {
+        #[cfg(test)]
+        if let Some(simulated) = crate::simulation::tasks::clock() {
+            return simulated;
+        }
         let time = clock_gettime(ClockId::Boottime);
         Self::default() + Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
     }

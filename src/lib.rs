@@ -21,3 +21,10 @@ pub mod store;
 pub mod tls;
 pub mod verify;
 mod wait;
+
+// The simulation is among the unit tests, so that no other build has its clock or its way in.
+#[cfg(test)]
+extern crate self as picket;
+#[cfg(test)]
+#[path = "../tests/simulation/mod.rs"]
+mod simulation;

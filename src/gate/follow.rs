@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokio::sync::{Notify, mpsc, oneshot};
-use tokio::time::{Instant, sleep, sleep_until};
 
 use super::announce::Announcement;
 use super::marks::Mark;
 use super::shard::Shard;
+use crate::clock::{Instant, sleep, sleep_until};
 use crate::config::{Config, Resource};
 use crate::http::{Code, Refusal};
 use crate::metrics;
@@ -103,6 +103,7 @@ impl Follower {
             std::future::pending().await
         };
         tokio::select! {
+            biased;
             error = self.rounds(&look_again) => error,
             never = watch => never,
         }
@@ -135,7 +136,7 @@ impl Follower {
                 let _ = answer.send(learned.clone().map(drop));
             }
             if in_vain {
-                sleep((began.elapsed() * 4).clamp(LEAST_REST, MOST_REST)).await;
+                sleep(((Instant::now() - began) * 4).clamp(LEAST_REST, MOST_REST)).await;
             }
         }
     }

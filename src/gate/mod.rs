@@ -1,16 +1,16 @@
 //! The gate: it stands in front of a resource that knows nothing of fences, and enforces them.
 //!
-//! `handler` is a request's way through. It asks a `shard`, whose rules are in [`marks`] and whose
+//! `handler` is a request's way through. It asks a `shard`, whose rules are in `marks` and whose
 //! knowledge comes from `follow`. `lock` and `announce` see to it that there is only one gate.
 
-mod announce;
+pub(crate) mod announce;
 mod effects;
-mod follow;
+pub(crate) mod follow;
 mod handler;
-mod lock;
-pub mod marks;
-mod shard;
-mod stamp;
+pub(crate) mod lock;
+mod marks;
+pub(crate) mod shard;
+pub(crate) mod stamp;
 
 use std::fs::{self, File};
 use std::net::SocketAddr;

@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
-use tokio::time::{sleep, timeout};
 
 use super::follow::Lookups;
 use super::lock::Slot;
 use super::marks::{Mark, Verdict};
-use crate::clock::Moment;
+use crate::clock::{Moment, sleep, timeout};
 use crate::fence::Fence;
 use crate::http::{Code, Outcome, Pass, Refusal};
 use crate::metrics;
@@ -116,15 +115,17 @@ impl Shard {
             match self.enter(fence, is_write) {
                 Ok(ticket) => return Ok(ticket),
                 Err(Verdict::Unseen) if !looked => tokio::select! {
-                    () = changed => {}
-                    read = &mut lookup => looked = read.map(|()| true)?,
-                },
+                biased;
+                                    () = changed => {}
+                                    read = &mut lookup => looked = read.map(|()| true)?,
+                                },
                 Err(Verdict::Draining(until)) => {
                     let left = until.map_or(Duration::MAX, |until| until - Moment::now());
                     tokio::select! {
-                        () = changed => {}
-                        () = sleep(left) => {}
-                    }
+                    biased;
+                                            () = changed => {}
+                                            () = sleep(left) => {}
+                                        }
                 }
                 Err(_) => return Err(self.refuse(fence)),
             }

@@ -44,6 +44,12 @@ impl Client {
     pub fn new_id() -> u64 {
         NEXT_CLIENT.fetch_add(1, Relaxed)
     }
+
+    #[cfg(test)]
+    pub fn simulated() -> Self {
+        let address = (Ipv4Addr::LOCALHOST, 0).into();
+        Self { id: Self::new_id(), address, certificate: None, counted: Counted::default() }
+    }
 }
 
 pub struct Port {

@@ -4,7 +4,7 @@ pub mod census;
 mod driver;
 pub mod protocol;
 pub mod records;
-mod report;
+pub(crate) mod report;
 mod table;
 mod tenure;
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
 
+use crate::clock::{sleep, spawn, timeout};
 use crate::config::Config;
 use crate::ownership::{Lease, Ownership, Placement, Reason, Stance};
 
@@ -65,7 +65,7 @@ impl Contention {
     pub async fn release(self: &Arc<Self>, lease: usize) {
         self.update(lease, |facts| facts.releases += 1);
         let this = self.clone();
-        tokio::spawn(async move {
+        spawn(async move {
             this.handed_on(&this.ownership.leases[lease]).await;
             sleep(this.ttl).await;
             this.update(lease, |facts| facts.releases -= 1);

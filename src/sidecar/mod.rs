@@ -3,14 +3,12 @@
 mod api;
 mod contention;
 mod health;
-mod inbound;
-mod member;
-mod outbound;
+pub(crate) mod inbound;
+pub(crate) mod member;
+pub(crate) mod outbound;
 mod status;
 mod tenants;
-mod work;
-
-pub use work::{Keys, Turn};
+pub(crate) mod work;
 
 use std::fs::{File, TryLockError};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};

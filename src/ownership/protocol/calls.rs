@@ -11,7 +11,7 @@ use crate::store::{Kind, Name, Record, Swap, Version};
 
 const CALLS_IN_A_LANE: usize = 16;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Call {
     pub id: u64,
     pub request: Request,

@@ -39,7 +39,7 @@ const NO_ANSWER: &str = "the store did not answer in time: check that it runs an
                          or raise store.ttl if it is merely slow";
 
 /// What the protocol asks of its driver, or tells it. The order matters.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Output {
     Call(Call),
     /// Where a shard is, while this member does not hold it.

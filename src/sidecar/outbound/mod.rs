@@ -24,7 +24,7 @@ use crate::request::{self, Touched};
 pub struct Outbound {
     member: Arc<Member>,
     server: Arc<Server>,
-    targets: Targets,
+    pub targets: Targets,
     others: Upstreams,
 }
 
@@ -60,7 +60,7 @@ impl Outbound {
     }
 
     /// `None` is a read that belongs to no tenure, and goes unstamped.
-    async fn check_and_stamp(
+    pub async fn check_and_stamp(
         &self,
         target: &Target,
         request: &mut Request,

@@ -6,11 +6,10 @@ use std::time::Duration;
 use http::HeaderValue;
 use prometheus::{Histogram, IntCounter, IntGauge};
 use tokio::sync::{oneshot, watch};
-use tokio::time::timeout;
 
 use super::queue::{Keys, Limit, Turn};
 use super::{Contexts, Invocation, Running};
-use crate::clock::Moment;
+use crate::clock::{Moment, timeout};
 use crate::config::{Budget, Config};
 use crate::fence::{Fence, shard_of};
 use crate::http::{Code, Refusal};

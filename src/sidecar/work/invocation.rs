@@ -10,11 +10,10 @@ use std::time::Duration;
 use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
-use tokio::time::sleep;
 
 use super::Admission;
 use super::queue::Turn;
-use crate::clock::Moment;
+use crate::clock::{Moment, sleep, spawn};
 use crate::http::{Code, Pass, Refusal};
 use crate::ownership::{Tenure, Work};
 
@@ -116,7 +115,7 @@ impl Invocation {
 
     fn wind_down(self: &Arc<Self>) {
         self.on_end.notify_waiters();
-        tokio::spawn(Self::report_if_stuck(Arc::downgrade(self), self.admission.budget.cleanup));
+        spawn(Self::report_if_stuck(Arc::downgrade(self), self.admission.budget.cleanup));
     }
 
     async fn report_if_stuck(invocation: Weak<Self>, cleanup: Duration) {

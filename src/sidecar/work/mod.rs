@@ -10,4 +10,4 @@ pub use admission::{Admission, Admitted, Ask};
 pub use context::Contexts;
 pub use invocation::{Invocation, Running};
 pub use process::{Process, ProcessPass, Rejoiner, Use};
-pub use queue::{Keys, Limit, Turn};
+pub use queue::Limit;

@@ -7,8 +7,8 @@ mod handoff;
 mod leases;
 mod log;
 mod records;
-mod simulation;
 mod status;
+#[allow(dead_code, reason = "tests/simulation uses the rest")]
 mod world;
 
 use std::time::Duration;

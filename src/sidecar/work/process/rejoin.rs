@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use tokio::time::timeout;
-
 use super::{Pin, Process, Run, State};
-use crate::clock::Moment;
+use crate::clock::{Moment, timeout};
 use crate::http::{Client, Code, Refusal};
 use crate::ownership::{Placement, Reason};
 

@@ -6,9 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::timeout;
 
-use crate::clock::Moment;
+use crate::clock::{Moment, timeout};
 use crate::http::{Code, Outcome, Pass, Refusal};
 use crate::ownership::{Tenure, Work};
 

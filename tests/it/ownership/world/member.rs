@@ -7,7 +7,7 @@ use std::time::Duration;
 use picket::clock::Moment;
 use picket::config::{Budget, LeaseConfig, Pin, Secret};
 use picket::fence::Fence;
-use picket::ownership::protocol::{Protocol, Reply, Settings};
+use picket::ownership::protocol::{Output, Protocol, Reply, Settings};
 use picket::ownership::{Placement, Reason, Session, Stance, Tenure};
 use picket::store::Change;
 
@@ -72,6 +72,8 @@ pub struct Member {
     pub members_known: usize,
     pub problem: Option<String>,
     pub fatal: Option<String>,
+    /// What the protocol has told the data path, kept only for one who has asked with `Some`.
+    pub news: Option<Vec<Output>>,
     pub losses: Vec<Reason>,
     /// When each of its calls was made.
     pub calls: Vec<Duration>,
@@ -98,6 +100,7 @@ impl Member {
             members_known: 0,
             problem: None,
             fatal: None,
+            news: None,
             losses: Vec::new(),
             calls: Vec::new(),
             inbox: Vec::new(),
@@ -112,7 +115,7 @@ impl Member {
     }
 
     /// The true time that a span on its clock takes, rounded up.
-    pub(super) fn true_span(&self, span: Duration) -> Duration {
+    pub fn true_span(&self, span: Duration) -> Duration {
         let nanos = (span.as_nanos() * 1_000_000).div_ceil((1_000_000 + self.drift) as u128);
         Duration::from_nanos(nanos as u64)
     }

@@ -184,6 +184,9 @@ impl World {
             println!("{:?} member {index}: {output:?}", self.now);
         }
         let member = &mut self.members[index];
+        if let Some(news) = member.news.as_mut().filter(|_| !matches!(output, Output::Call(_))) {
+            news.push(output.clone());
+        }
         match output {
             Output::Call(call) => self.send_call(index, call),
             Output::Placed { shard, placement, .. } => {

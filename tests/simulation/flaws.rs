@@ -1,9 +1,16 @@
 //! Deliberate faults, put in from outside, to show that the simulation's checks can fail.
 
+use std::cell::Cell;
+
 use picket::ownership::protocol::{Reply, Request};
 use picket::store::{Kind, Swap};
 
-use crate::ownership::world::{LIFETIME, MemoryStore, World};
+use super::world::{LIFETIME, MemoryStore, World};
+
+thread_local! {
+    /// The one that the story on this thread has.
+    pub static FLAW: Cell<Option<Flaw>> = const { Cell::new(None) };
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
@@ -14,8 +21,14 @@ pub enum Flaw {
     ClockStopsWhileFrozen,
     VersionsRestartAfterDeletion,
     ReleasesAreDropped,
-    WorkIsStampedWithTheNewestFence,
-    UnknownOutcomeKeepsTheFence,
+    HandlersShareTheNewestContext,
+    AnswersDoNotEndContexts,
+    KeysTakeNoTurns,
+    ProcessRejoinsWithOldWork,
+    HookGivesItsOwnStart,
+    StateDirIsLostInARestart,
+    PassIsNotAskedAfterConnecting,
+    UnknownOutcomeCountsAsAnswered,
     NobodyEnforcesFences,
     GateDoesNotDrain,
     GateForgetsWritesInACrash,
@@ -23,20 +36,30 @@ pub enum Flaw {
 
 impl Flaw {
     /// Each flaw, with a part of the violation that must catch it.
-    pub const ALL: [(Self, &str); 12] = [
+    pub const ALL: [(Self, &str); 18] = [
         (Self::ShardsAreSwappedBlindly, "both hold"),
         (Self::ExpiryIsNotWrittenDown, "both hold"),
         (Self::ContendersWaitHalfTheTtl, "both hold"),
         (Self::DeadlineCountsFromTheAnswer, "both hold"),
         (Self::ClockStopsWhileFrozen, "both hold"),
-        (Self::VersionsRestartAfterDeletion, "not balanced"),
-        (Self::ReleasesAreDropped, "not balanced"),
-        (Self::WorkIsStampedWithTheNewestFence, "update was lost"),
-        (Self::UnknownOutcomeKeepsTheFence, "update was lost"),
-        (Self::NobodyEnforcesFences, "update was lost"),
-        (Self::GateDoesNotDrain, "update was lost"),
-        (Self::GateForgetsWritesInACrash, "update was lost"),
+        (Self::VersionsRestartAfterDeletion, "not settled"),
+        (Self::ReleasesAreDropped, "not settled"),
+        (Self::HandlersShareTheNewestContext, "was laundered"),
+        (Self::AnswersDoNotEndContexts, "after its invocation"),
+        (Self::KeysTakeNoTurns, "update was lost"),
+        (Self::ProcessRejoinsWithOldWork, "was laundered"),
+        (Self::HookGivesItsOwnStart, "was laundered"),
+        (Self::StateDirIsLostInARestart, "was laundered"),
+        (Self::PassIsNotAskedAfterConnecting, "after its tenure"),
+        (Self::UnknownOutcomeCountsAsAnswered, "update was lost"),
+        (Self::NobodyEnforcesFences, "resource went back"),
+        (Self::GateDoesNotDrain, "resource went back"),
+        (Self::GateForgetsWritesInACrash, "resource went back"),
     ];
+
+    pub fn is_in(self) -> bool {
+        FLAW.get() == Some(self)
+    }
 
     /// Puts in the flaws that lie in the store or the protocol. The others are met where they act.
     pub fn install(self, world: &mut World) {
