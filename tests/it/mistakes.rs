@@ -62,8 +62,11 @@ async fn a_store_url_that_leads_nowhere_is_blamed_on_its_setting() {
         ("sqlite:absent/picket.db", "its folder must exist"),
     ] {
         let a = Site::new().member("a", &format!("{CONFIG}store: '{url}'")).run().await;
-        a.wait_for_log(cause).await;
-        assert_says(&a.log(), &["store.url", "keeps trying"]);
+        a.wait_for_log("keeps trying").await;
+        // The application is down too, and its line has the same cause.
+        let log = a.log();
+        let line = log.lines().find(|line| line.contains("keeps trying")).unwrap();
+        assert_says(line, &["store.url", cause]);
         assert_fails(a.output(&["status"]).await, 1, &["store.url", cause]);
     }
 }
