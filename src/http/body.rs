@@ -11,6 +11,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 
+use super::caller::Unsent;
 use super::{Code, Refusal, Response, headers};
 
 pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
@@ -20,6 +21,8 @@ pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
 pub struct Body {
     ready: Bytes,
     rest: Rest,
+    /// Dropped with the body, once the request has been passed on.
+    pub(super) unsent: Option<Unsent>,
 }
 
 #[derive(Default)]
@@ -39,12 +42,18 @@ impl Body {
         Self {
             ready: data,
             rest: trailers.map_or(Rest::Nothing, |map| Rest::Trailers(Box::new(map))),
+            unsent: None,
         }
     }
 
     pub fn fed(first: Bytes) -> (Feed, Self) {
         let (feed, frames) = mpsc::channel(1);
-        (feed, Self { ready: first, rest: Rest::Fed(frames) })
+        (feed, Self { ready: first, rest: Rest::Fed(frames), unsent: None })
+    }
+
+    /// Lets a hang-up cancel the request before it has been passed on, as while it waits in line.
+    pub fn allow_cancelling(&mut self) {
+        self.unsent = None;
     }
 
     /// Reads the whole body into memory. It can still be sent on afterwards, trailers and all,
@@ -83,7 +92,8 @@ impl Body {
                 return Err(refusal);
             }
         }
-        *self = Self::whole(Bytes::from_owner(held), trailers);
+        *self =
+            Self { unsent: self.unsent.take(), ..Self::whole(Bytes::from_owner(held), trailers) };
         Ok(self.ready.clone())
     }
 
@@ -140,7 +150,7 @@ impl From<String> for Body {
 
 impl From<Incoming> for Body {
     fn from(incoming: Incoming) -> Self {
-        Self { ready: Bytes::new(), rest: Rest::Request(incoming) }
+        Self { rest: Rest::Request(incoming), ..Self::default() }
     }
 }
 

@@ -4,6 +4,7 @@ mod alarm;
 mod answer;
 mod batched;
 mod body;
+mod caller;
 pub mod client;
 mod exchange;
 pub mod headers;

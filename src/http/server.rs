@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use dashmap::DashMap;
 use http::header::CONNECTION;
-use http::{HeaderValue, StatusCode, Version};
+use http::{HeaderValue, Method, StatusCode, Version};
 use http_body::Body as _;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
@@ -24,6 +24,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::batched::Batched;
+use super::caller::{Caller, Phase};
 use super::{
     Accepting, Body, CONNECTION_WINDOW, Client, Greeting, HEADER_TIMEOUT, MAX_HEADER_BYTES, Port,
     Refusal, Request, Response, STREAM_WINDOW, Stream, Workers, headers,
@@ -51,6 +52,8 @@ pub trait Handler: Send + Sync + 'static {
 pub enum HalfClose {
     StillListening,
     HungUp,
+    /// Either, and a [`Caller`] finds out which.
+    Probed,
 }
 
 /// Marks a request that came over TLS, where the client and picket chose HTTP/2 between them.
@@ -73,6 +76,7 @@ struct Connection<H> {
     handler: Arc<H>,
     client: Client,
     tls: bool,
+    phase: Arc<Phase>,
     /// The client may still be sending a body that nobody will read.
     refused_body: AtomicBool,
     /// A request has come since the last look.
@@ -133,6 +137,7 @@ impl Server {
             handler,
             client,
             tls,
+            phase: Arc::default(),
             refused_body: AtomicBool::new(false),
             used: AtomicBool::new(false),
         });
@@ -203,12 +208,12 @@ impl<H: Handler> Connection<H> {
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_HEADER_BYTES as usize)
             .max_header_size(MAX_HEADER_BYTES as usize)
-            .half_close(self.server.half_close == HalfClose::StillListening)
+            .half_close(self.server.half_close != HalfClose::HungUp)
             .preserve_header_case(true)
             .title_case_headers(true)
             .auto_date_header(false)
             .serve_connection(
-                TokioIo::new(stream),
+                TokioIo::new(Caller::new(stream, self.phase.clone())),
                 service_fn(move |request| this.clone().answer(request)),
             )
             .with_upgrades();
@@ -218,7 +223,7 @@ impl<H: Handler> Connection<H> {
             result.is_err_and(|error| error.is_parse()) || self.refused_body.load(Relaxed)
         });
         if let Some(parts) = connection.into_parts().filter(|_| unread) {
-            Box::pin(parts.io.into_inner().linger()).await;
+            Box::pin(parts.io.into_inner().stream.linger()).await;
         }
     }
 
@@ -269,13 +274,19 @@ impl<H: Handler> Connection<H> {
         }
         let grpc = is_http2 && headers::is_grpc(request.headers());
         let has_body = !request.body().is_end_stream();
+        let is_probed = !is_http2 && self.server.half_close == HalfClose::Probed;
+        if is_probed {
+            request.body_mut().unsent = Some(self.phase.asked());
+        }
+        let is_connect = request.method() == Method::CONNECT;
         let handled = self.handler.handle(request, &self.client).await;
         let mut response = handled.unwrap_or_else(|refusal| refusal.into_response(grpc));
         self.refused_body.store(has_body && !response.status().is_success(), Relaxed);
-        if self.server.closing.load(Relaxed)
-            && !is_http2
-            && response.status() != StatusCode::SWITCHING_PROTOCOLS
-        {
+        let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        if is_probed {
+            self.phase.answering(is_upgrade || is_connect);
+        }
+        if self.server.closing.load(Relaxed) && !is_http2 && !is_upgrade {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)

@@ -72,7 +72,7 @@ impl Sidecar {
         let state_dir = remembers.then(|| config.state_dir.clone());
         let proofs =
             if let Role::Shared { proofs } = role { proofs } else { serde_json::Value::Null };
-        let outbound_server = Server::new(HalfClose::StillListening);
+        let outbound_server = Server::new(HalfClose::Probed);
         let member = Arc::new(Member::new(config, proofs, state_dir.as_deref(), &outbound_server)?);
         let config = &member.config;
 
@@ -93,7 +93,7 @@ impl Sidecar {
         if let Some((app, port)) = config.app.as_ref().zip(inbound_port) {
             let upstream = Arc::new(Upstream::new(app.url.clone(), None)?);
             let (server, tls) =
-                (Server::new(HalfClose::HungUp), listen.tls.as_ref().map(tls::server).transpose()?);
+                (Server::new(HalfClose::Probed), listen.tls.as_ref().map(tls::server).transpose()?);
             let handler = Arc::new(Inbound::new(member.clone(), upstream.clone()));
             let accepting = server.listen(port, &workers, tls, handler.clone());
             inbound = Some((handler, server, accepting));

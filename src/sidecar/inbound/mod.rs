@@ -200,6 +200,7 @@ impl Handler for Inbound {
             forwarded?;
             return Box::pin(self.app.forward(request, Unguarded)).await;
         };
+        request.body_mut().allow_cancelling();
         let owner = found.0.operation.owner.as_ref();
         if matches!(forwarded, Ok(Some(_))) && !self.forwarded_lately.load(Relaxed) {
             self.forwarded_lately.store(true, Relaxed);

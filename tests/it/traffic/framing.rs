@@ -3,7 +3,6 @@
 use tokio::io::AsyncWriteExt;
 
 use super::*;
-use crate::support::wait::pause;
 
 #[tokio::test]
 async fn heads_keep_their_case_and_repeats_and_lose_only_what_belongs_to_one_hop() {
@@ -144,19 +143,6 @@ async fn an_early_refusal_reaches_a_client_that_is_still_sending() {
         tokio::select! { () = upload => {}, () = refuse => {} }
         let reply = client.reply().await;
         assert_eq!((reply.status, reply.text()), (413, "no".into()));
-    }
-}
-
-#[tokio::test]
-async fn a_half_closed_client_is_answered_on_the_way_out() {
-    let (server, legs) = Puppet::start().await;
-    for leg in OUTBOUND {
-        let mut client = legs.send(leg, "PUT", "Content-Length: 2\r\n\r\nhi").await;
-        client.stream.shutdown().await.unwrap();
-        let (mut server, _) = server.request().await;
-        pause().await;
-        server.send(OK).await;
-        assert!(client.read_to_end().await.ends_with("ok"));
     }
 }
 

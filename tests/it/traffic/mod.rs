@@ -2,6 +2,7 @@
 
 mod clients;
 mod framing;
+mod hangups;
 mod http2;
 mod limits;
 mod parsers;
