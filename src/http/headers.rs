@@ -1,6 +1,6 @@
 //! Picket's own headers, and those that belong to one hop.
 
-use http::header::{CONNECTION, CONTENT_TYPE, UPGRADE};
+use http::header::{CONNECTION, CONTENT_TYPE, HOST, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 pub const CONTEXT: HeaderName = HeaderName::from_static("picket-context");
@@ -23,6 +23,11 @@ pub fn remove_stamps(headers: &mut HeaderMap) {
     if has_baggage {
         remove_context(headers);
     }
+}
+
+/// Whether picket may put this header on a request that came without it.
+pub(super) fn may_be_added(name: &HeaderName) -> bool {
+    [CONTEXT, FENCE, SHARD, TENANT, FORWARDED, BAGGAGE, HOST].contains(name)
 }
 
 /// For an answer, in which a handler may have echoed its request's headers.

@@ -33,6 +33,9 @@ use crate::tls::Reloading;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_STREAMS: u32 = 1024;
+/// The header lines of an HTTP/1 request: the client's own, and all, with room for picket's.
+const MAX_CLIENT_LINES: usize = 100;
+const MAX_HEADER_LINES: usize = 128;
 /// How long a graceful close waits for the first request on a new connection.
 const FIRST_REQUEST: Duration = Duration::from_secs(2);
 const IDLE_CHECK: Duration = Duration::from_secs(5);
@@ -208,6 +211,7 @@ impl<H: Handler> Connection<H> {
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_HEADER_BYTES as usize)
             .max_header_size(MAX_HEADER_BYTES as usize)
+            .max_headers(MAX_HEADER_LINES)
             .half_close(self.server.half_close != HalfClose::HungUp)
             .preserve_header_case(true)
             .title_case_headers(true)
@@ -279,7 +283,10 @@ impl<H: Handler> Connection<H> {
             request.body_mut().unsent = Some(self.phase.asked());
         }
         let is_connect = request.method() == Method::CONNECT;
-        let handled = self.handler.handle(request, &self.client).await;
+        let handled = match !is_http2 && has_too_many_lines(&request) {
+            true => Ok(too_many_lines()),
+            false => self.handler.handle(request, &self.client).await,
+        };
         let mut response = handled.unwrap_or_else(|refusal| refusal.into_response(grpc));
         self.refused_body.store(has_body && !response.status().is_success(), Relaxed);
         let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
@@ -291,6 +298,20 @@ impl<H: Handler> Connection<H> {
         }
         Ok(response)
     }
+}
+
+/// Lines that picket may add are not counted, so a request that passes one hop passes the next.
+fn has_too_many_lines(request: &Request) -> bool {
+    let lines = request.headers();
+    lines.len() > MAX_CLIENT_LINES
+        && lines.iter().filter(|(name, _)| !headers::may_be_added(name)).count() > MAX_CLIENT_LINES
+}
+
+/// As hyper answers past its own limits.
+fn too_many_lines() -> Response {
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
+    response
 }
 
 /// `None` if the connection was cut.

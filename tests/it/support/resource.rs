@@ -141,7 +141,8 @@ pub async fn serve<F: Future<Output = Answer> + Send + 'static>(
         let handle = handle.clone();
         let service = service_fn(move |request| tokio::spawn(handle(request)));
         connections.spawn(async move {
-            let server = auto::Builder::new(TokioExecutor::new());
+            let mut server = auto::Builder::new(TokioExecutor::new());
+            server.http1().max_headers(1000);
             let _ = server.serve_connection(TokioIo::new(stream), service).await;
         });
         while connections.try_join_next().is_some() {}

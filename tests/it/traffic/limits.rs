@@ -22,7 +22,7 @@ async fn headers_are_limited_in_size_and_in_number() {
     let many = |count| (0..count).map(|n| format!("X-{n}: 1\r\n")).collect::<String>();
     for leg in LEGS {
         for (headers, status) in
-            [(long(120_000), 200), (long(140_000), 431), (many(95), 200), (many(100), 431)]
+            [(long(120_000), 200), (long(140_000), 431), (many(100), 200), (many(101), 431)]
         {
             let reply = legs.send(leg, "PUT", &(headers + "\r\n")).await.reply().await;
             assert_eq!(reply.status, status);
