@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use self::forwarding::{Forwarded, Peers};
 use super::Member;
@@ -21,8 +21,9 @@ use crate::http::{
 };
 use crate::request::{self, Parameters};
 
-/// How many requests may wait for an operation that has a `concurrency` and no lease.
+/// How many requests may wait for an operation that has a `concurrency` and no lease, and how long.
 const MAX_WAITING: usize = 1024;
+const MAX_WAIT: Duration = Duration::from_secs(60);
 /// Time for the other members to learn that the shards have moved.
 const NEWS_TRAVELS: Duration = Duration::from_millis(250);
 
@@ -177,7 +178,11 @@ impl Inbound {
             ))
         };
         let place = guarded.line.try_acquire().map_err(full)?;
-        let slot = guarded.limit.slot().await;
+        let slot = timeout(MAX_WAIT, guarded.limit.slot()).await.map_err(|_| {
+            Code::Overloaded.because(format!(
+                "This operation had no free slot for {MAX_WAIT:?}. Nothing ran. Retry later."
+            ))
+        })?;
         drop(place);
         if let Some(tenant) = tenant {
             request.headers_mut().insert(headers::TENANT, tenant);

@@ -238,3 +238,22 @@ async fn the_events_of_orders_yaml_keep_their_order_through_a_handoff() {
     let bodies = b.app.arrivals().into_iter().map(|it| String::from_utf8(it.body).unwrap());
     assert_eq!(bodies.collect::<Vec<_>>(), (1..=12).map(event).collect::<Vec<_>>());
 }
+
+#[tokio::test]
+async fn a_request_is_forwarded_at_most_eight_times() {
+    let service = Service::new(LONG_TTL, "").await;
+    let (a, b) = service.pair().await;
+    let id = a.own_account().await;
+    let mut served = Vec::new();
+    for hops in [7, 8] {
+        // Only one of the tokens is that of `b`, which adds a hop of its own.
+        for token in super::safety::member_tokens(&service).await {
+            let reply =
+                b.revise(&id).header("picket-forwarded", format!("{token};1;{hops};")).send().await;
+            if !reply.text().contains("another member") {
+                served.push((reply.status, reply.text().contains("kept moving")));
+            }
+        }
+    }
+    assert_eq!((served, a.app.arrivals().len()), (vec![(200, false), (503, true)], 1));
+}

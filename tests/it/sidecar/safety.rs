@@ -93,7 +93,7 @@ async fn no_context_token_or_key_is_in_the_log_the_metrics_or_the_status() {
 }
 
 /// What one member shows another with each forward.
-async fn member_tokens(service: &Service) -> Vec<String> {
+pub async fn member_tokens(service: &Service) -> Vec<String> {
     let url = picket::config::StoreUrl::Sqlite(service.site.path().join("picket.db"));
     let store = picket::store::open(&crate::support::store::config(url), "bank").unwrap();
     let records = store.list(picket::store::Kind::Session).await.unwrap();

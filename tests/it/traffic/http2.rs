@@ -72,3 +72,22 @@ async fn an_early_answer_arrives_whole_although_the_server_then_resets_the_uploa
         within("the server to close", served).await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn an_http2_client_that_expects_to_continue_is_refused_early_or_served_once_it_sends() {
+    let resource = Resource::start().await;
+    let legs = Legs::to(resource.address).await;
+    let expecting = async |stream| {
+        let mut request = post(&format!("http://{}/x", legs.server));
+        request.headers_mut().insert("expect", "100-continue".parse().unwrap());
+        client(stream).await.send_request(request, false).unwrap()
+    };
+    let (answer, _upload) = expecting(Raw::connect(legs.gate.inbound()).await.stream).await;
+    assert_eq!(within("the refusal", answer).await.unwrap().status(), 428);
+    for leg in LEGS {
+        let (answer, mut upload) = expecting(legs.open(leg).await.stream).await;
+        upload.send_data(format!("{leg:?}").into(), true).unwrap();
+        assert!(within("the answer", answer).await.unwrap().status().is_success(), "{leg:?}");
+        assert_eq!(resource.arrivals().pop().unwrap().body, format!("{leg:?}").as_bytes());
+    }
+}

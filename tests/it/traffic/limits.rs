@@ -1,10 +1,6 @@
 //! The limits of docs/limits.md: what lies under one passes, and what lies over is refused.
 
-use std::time::Duration;
-
-use futures_util::future::{join_all, select_all};
 use rustix::process::{Resource as Limited, Rlimit, prlimit};
-use tokio::io::AsyncReadExt;
 
 use super::*;
 use crate::support::picket::BINARY;
@@ -27,6 +23,52 @@ async fn headers_are_limited_in_size_and_in_number() {
             let reply = legs.send(leg, "PUT", &(headers + "\r\n")).await.reply().await;
             assert_eq!(reply.status, status);
         }
+    }
+}
+
+#[tokio::test]
+async fn an_answers_header_lines_and_a_requests_target_are_limited() {
+    let (server, legs) = Puppet::start().await;
+    for leg in LEGS {
+        for (lines, status) in [(100, 200), (101, 502)] {
+            let mut client = legs.send(leg, "GET", "\r\n").await;
+            let (mut server, _) = server.request().await;
+            server
+                .send(OK.replace("OK\r\n", &format!("OK\r\n{}", "X: 1\r\n".repeat(lines - 2))))
+                .await;
+            assert_eq!(client.reply().await.status, status);
+        }
+    }
+    let request = |length: usize| format!("GET /{} HTTP/1.1\r\n\r\n", "p".repeat(length - 1));
+    let mut client = legs.open(Forwarded).await;
+    client.send(request(65_534)).await;
+    server.request().await.0.send(OK).await;
+    client.reply().await.ok();
+    client.send(request(65_535)).await;
+    assert_eq!(client.reply().await.status, 414);
+}
+
+#[tokio::test]
+async fn http2_headers_and_streams_are_limited() {
+    let (server, legs) = Puppet::start().await;
+    for leg in LEGS {
+        let mut sender = http2::client(legs.open(leg).await.stream).await;
+        let mut send = |length| {
+            let mut request = http2::post(&format!("http://{}/x", legs.server));
+            request.headers_mut().insert("cookie", "c".repeat(length).parse().unwrap());
+            within("the answer", sender.send_request(request, true).unwrap().0)
+        };
+        assert_eq!(send(140_000).await.unwrap().status(), 431, "{leg:?}");
+
+        let answer = send(120_000);
+        let mut connection = h2::server::handshake(server.accept().await.stream).await.unwrap();
+        let (request, mut respond) = connection.accept().await.unwrap().unwrap();
+        assert_eq!(request.headers()["cookie"].len(), 120_000);
+        respond.send_response(http::Response::new(()), true).unwrap();
+        connection.graceful_shutdown();
+        let (answer, _) = tokio::join!(answer, within("its end", connection.accept()));
+        assert_eq!(answer.unwrap().status(), 200, "{leg:?}");
+        assert_eq!(sender.current_max_send_streams(), 1024);
     }
 }
 
@@ -72,34 +114,6 @@ async fn keys_and_keyed_bodies_are_limited() {
     wait_until("a body to be shed", is_shed).await;
     drop(hogs);
     wait_until("the memory to be free", async || small().await.status == 200).await;
-}
-
-#[tokio::test]
-async fn a_full_queue_sheds_the_rest_and_costs_no_lease() {
-    let app = Resource::start().await;
-    app.answer_with(|_| Some(answer(200, "")));
-    let legs = Legs::to(app.address).await;
-    let (held, hold) = (legs.owner.held("work").await, app.hold("/keyed"));
-    let mut answers = Vec::new();
-    for _ in 0..11 {
-        let mut sender = http2::client(legs.open(Admitted).await.stream).await;
-        for _ in 0..100 {
-            let (answer, mut body) =
-                sender.send_request(http2::post("http://app/keyed"), false).unwrap();
-            body.send_data(r#"{"id": 1}"#.into(), true).unwrap();
-            answers.push(answer);
-        }
-    }
-    while answers.len() > 1 + 1024 {
-        let shed;
-        (shed, _, answers) = within("a refusal", select_all(answers)).await;
-        assert_has(shed.unwrap().headers()["proxy-status"].to_str().unwrap(), "overloaded");
-    }
-    drop(hold);
-    for answer in within("the queue to empty", join_all(answers)).await {
-        assert_eq!(answer.unwrap().status(), 200);
-    }
-    assert_eq!(legs.owner.held("work").await, held);
 }
 
 /// A leader that may open 128 files, and so takes 32 connections.
@@ -153,23 +167,4 @@ async fn with_no_files_left_it_waits_without_spinning_and_keeps_its_lease() {
     allow(128);
     call.await.unwrap().ok();
     assert_eq!(member.wait_for_fence("leader", 0).await, fence);
-}
-
-#[tokio::test]
-async fn silent_idle_and_unfinished_connections_are_closed() {
-    let resource = Resource::start().await;
-    let legs = Legs::to(resource.address).await;
-    let mut ends = JoinSet::new();
-    for leg in LEGS {
-        let request = legs.request(leg, "GET", "\r\n");
-        for bytes in ["", "PRI * HTTP/2.0\r\n", request.trim_end(), &request] {
-            let mut client = legs.open(leg).await;
-            client.send(bytes).await;
-            ends.spawn(async move { drop(client.stream.read_to_end(&mut Vec::new()).await) });
-        }
-        let (sender, driver) = h2::client::handshake(legs.open(leg).await.stream).await.unwrap();
-        ends.spawn(async move { drop((driver.await, sender)) });
-    }
-    assert!(tokio::time::timeout(Duration::from_secs(30), ends.join_next()).await.is_err());
-    within("every connection to be closed", ends.join_all()).await;
 }

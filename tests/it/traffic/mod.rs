@@ -7,7 +7,9 @@ mod http2;
 mod limits;
 mod parsers;
 mod protection;
+mod queues;
 mod streams;
+mod times;
 mod tls;
 
 use std::net::SocketAddr;
@@ -65,6 +67,7 @@ impl Legs {
         let inbound = format!(
             "service: in\napp: {{ url: 'http://{server}' }}\nleases: {{ work: {{}} }}\n{extra}\noperations:\n  \
              keyed: {{ input: {{ route: POST /keyed }}, owner: {{ lease: work, key: body.id }}, concurrency: per_key }}\n  \
+             free: {{ input: {{ route: POST /free }}, concurrency: 1 }}\n  \
              any: {{ input: {{ route: '/{{*rest}}' }}, owner: {{ lease: work }}, concurrency: 100 }}\n"
         );
         gate.write_config(&outbound);

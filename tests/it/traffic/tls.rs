@@ -13,7 +13,7 @@ use crate::support::resource::Resource;
 use crate::support::servers::Pki;
 use crate::support::wait::{pause, wait_until};
 
-fn block(pki: &Pki, own: &str) -> String {
+pub fn block(pki: &Pki, own: &str) -> String {
     let [ca, cert, key] =
         ["ca.crt", &format!("{own}.crt"), &format!("{own}.key")].map(|it| pki.file(it));
     format!("tls: {{ ca_file: {ca}, cert_file: {cert}, key_file: {key}, server_name: store.test }}")
