@@ -1,8 +1,12 @@
-"""Usage: serve ADDRESS | call WAY... | hold WAY..."""
+"""Usage: serve ADDRESS | call WAY... | hold WAY...
+
+An address that ends in @FOLDER uses TLS, with the certificates in that folder.
+"""
 
 import queue
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 
@@ -12,6 +16,10 @@ LARGE_METADATA = [("grpc.max_metadata_size", 100_000)]
 def echo(request, context):
     context.set_trailing_metadata([("large", "t" * 33_000)])
     return request
+
+
+def read(folder, *names):
+    return [Path(folder, name).read_bytes() for name in names]
 
 
 def serve(address):
@@ -27,13 +35,25 @@ def serve(address):
     }
     service = grpc.method_handlers_generic_handler("t.T", handlers)
     server = grpc.server(ThreadPoolExecutor(16), [service])
-    server.add_insecure_port(address)
+    address, _, folder = address.partition("@")
+    if folder:
+        ca, *pair = read(folder, "ca.crt", "server.key", "server.crt")
+        server.add_secure_port(address, grpc.ssl_server_credentials([pair], ca, True))
+    else:
+        server.add_insecure_port(address)
     server.start()
     print("ready", flush=True)
     server.wait_for_termination()
 
 
 def connect(way):
+    address, _, folder = way.partition("@")
+    if folder:
+        files = read(folder, "ca.crt", "client.key", "client.crt")
+        options = [("grpc.ssl_target_name_override", "store.test"), *LARGE_METADATA]
+        return grpc.secure_channel(
+            address, grpc.ssl_channel_credentials(*files), options
+        )
     address, _, proxy = way.partition(",")
     options = [("grpc.http_proxy", f"http://{proxy}")] if proxy else []
     return grpc.insecure_channel(address, options + LARGE_METADATA)

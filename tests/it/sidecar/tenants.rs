@@ -10,9 +10,11 @@ use serde_json::{Value, json};
 
 use super::{LONG_TTL, Pod, SHARDS, Service, api, wait_for_spread};
 use crate::support::http::Call;
+use crate::support::nginx::{self, NGINX};
+use crate::support::picket::Host;
 use crate::support::process::{self, Process};
 use crate::support::resource::{Resource, answer};
-use crate::support::servers::Pki;
+use crate::support::servers::{Pki, command, output};
 use crate::support::wait::wait_until;
 
 pub struct Issuer {
@@ -186,6 +188,52 @@ async fn keys_from_a_file_rotate_and_a_file_that_holds_none_stops_the_start() {
 
     publish(Issuer::new("first").jwks());
     assert_rotates(&service.alone().await, publish).await;
+}
+
+#[tokio::test]
+async fn rsa_and_ed25519_keys_work_from_pem_and_from_a_jwks_over_verified_https() {
+    use Algorithm::{EdDSA, PS256, RS256, RS512};
+    let generate =
+        |kind| output(&mut command(&format!("openssl genpkey -algorithm {kind}"))).unwrap();
+    let (pki, host) = (Pki::create(), Host::new());
+    for (kind, algorithms) in [("RSA", &[RS256, RS512, PS256][..]), ("ED25519", &[EdDSA])] {
+        let (own, foreign) = (generate(kind), generate(kind));
+        let read = if kind == "RSA" { EncodingKey::from_rsa_pem } else { EncodingKey::from_ed_pem };
+        let pair = KeyPair::from_pem(&own).unwrap();
+        let (raw, encode) = (pair.public_key_raw(), |bytes| BASE64_URL_SAFE_NO_PAD.encode(bytes));
+        let jwk = match kind {
+            // In DER, 2,048 bits of modulus lie between fixed tags, and the exponent comes last.
+            "RSA" => json!({ "kty": "RSA", "n": encode(&raw[9..265]), "e": encode(&raw[267..]) }),
+            _ => json!({ "kty": "OKP", "crv": "Ed25519", "x": encode(raw) }),
+        };
+        let [ca, cert, key] = ["ca.crt", "server.crt", "server.key"].map(|it| pki.file(it));
+        let server = format!(
+            "server {{ listen {} ssl; ssl_certificate {cert}; ssl_certificate_key {key}; return 200 '{}'; }}",
+            host.at(27420),
+            json!({ "keys": [jwk] }),
+        );
+        let _login = nginx::start(process::command(NGINX), pki.file(kind).as_ref(), &server).await;
+        fs::write(pki.file("key.pem"), pair.public_key_pem()).unwrap();
+
+        let url = format!("jwks_url: 'https://{}/keys'", host.at(27420));
+        for (keys, statuses) in [
+            (format!("keys_file: {}", pki.file("key.pem")), [200, 401]),
+            (format!("{url}, tls: {{ ca_file: {ca}, server_name: store.test }}"), [200, 401]),
+            (format!("{url}, tls: {{ ca_file: {ca}, server_name: other.test }}"), [502, 502]),
+        ] {
+            let service = Service::new(LONG_TTL, &jwt(&keys)).await;
+            let a = service.alone().await;
+            for algorithm in algorithms {
+                for (signer, status) in [&own, &foreign].into_iter().zip(statuses) {
+                    let (header, signer) =
+                        (Header::new(*algorithm), read(signer.as_bytes()).unwrap());
+                    let token = jsonwebtoken::encode(&header, &claims("ann"), &signer).unwrap();
+                    let reply = bearing(a.revise("7"), &token).send().await;
+                    assert_eq!(reply.status, status, "{algorithm:?} with {keys}: {reply:?}");
+                }
+            }
+        }
+    }
 }
 
 /// Connections to any loopback address come from 127.0.0.1.

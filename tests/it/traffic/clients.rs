@@ -6,6 +6,7 @@
 use super::*;
 use crate::support::process::{Process, command};
 use crate::support::resource::{Resource, answer};
+use crate::support::servers::Pki;
 
 const PYTHON: &str = "../../target/clients/bin/python";
 
@@ -72,10 +73,16 @@ async fn curl_requests_fetch_and_java_see_no_difference() {
     }
 }
 
-async fn python_server(script: &str) -> (Legs, Process, Host) {
-    let (host, site) = (Host::new(), Site::new());
-    let server = spawn(&site, "server", &[PYTHON, script, "serve"], &[host.at(27420).to_string()]);
+async fn serve(script: &str, address: String) -> Process {
+    let site = Site::new();
+    let server = spawn(&site, "server", &[PYTHON, script, "serve"], &[address]);
     server.wait_for_stdout("ready").await;
+    server
+}
+
+async fn python_server(script: &str) -> (Legs, Process, Host) {
+    let host = Host::new();
+    let server = serve(script, host.at(27420).to_string()).await;
     (Legs::to(host.at(27420)).await, server, host)
 }
 
@@ -107,6 +114,35 @@ async fn grpc_works_on_every_leg_and_learns_of_refusals_and_revocation() {
             "{end}"
         );
     }
+}
+
+#[tokio::test]
+async fn grpc_works_over_tls_from_callers_between_members_and_to_a_resource_or_a_gate() {
+    let (pki, host) = (Pki::create(), Host::new());
+    let (plain, secure) = (host.at(27420), host.at(27421));
+    let over_tls = |address: SocketAddr| format!("{address}@{}", pki.file(""));
+    let script = "with_grpc.py";
+    let _servers = tokio::join!(serve(script, plain.to_string()), serve(script, over_tls(secure)));
+    let listen = format!("listen: {{ {} }}", tls::block(&pki, "server"));
+    let legs = Legs::with(plain, &listen).await;
+
+    let (gate, tls) = (legs.site.member("tls-gate", ""), tls::block(&pki, "client"));
+    let yaml = format!(
+        "service: tls\nleases: {{ leader: {{}} }}\nresources:\n  \
+         direct: {{ url: 'https://{secure}', listen: '$IP:27430', lease: leader, fence: resource, {tls} }}\n  \
+         gated: {{ url: 'https://{}', listen: '$IP:27431', lease: leader, fence: gate, {tls} }}\n",
+        gate.inbound()
+    );
+    gate.write_config(&format!("{yaml}{listen}"));
+    let _gate = gate.gate("gated", &format!("http://{plain}"), &[]).await;
+    let member = legs.site.member("tls", &yaml).run().await;
+    member.wait_for_fence("leader", 0).await;
+
+    let mut ways = [secure, legs.address(Admitted), legs.address(Forwarded)].map(over_tls).to_vec();
+    ways.extend([27430, 27431].map(|port| member.host.at(port).to_string()));
+    let results = lines(spawn(&legs.site, "client", &[PYTHON, script, "call"], &ways)).await;
+    assert_has(&results[0], "(2000000, 33000)");
+    assert_eq!(results, [results[0].as_str(); 5]);
 }
 
 #[tokio::test]
