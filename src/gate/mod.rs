@@ -7,6 +7,7 @@ pub(crate) mod announce;
 mod effects;
 pub(crate) mod follow;
 mod handler;
+mod history;
 pub(crate) mod lock;
 mod marks;
 pub(crate) mod shard;
@@ -28,13 +29,14 @@ use self::announce::Announcement;
 use self::effects::Effects;
 use self::follow::Follower;
 use self::handler::{Enforcing, Gate, Observing};
+use self::history::History;
 use self::lock::Lock;
 use self::shard::Shard;
 use self::stamp::Stamps;
 use crate::clock::Moment;
 use crate::config::{Config, Resource};
 use crate::http::{Code, HalfClose, Port, Server, Upstream, Workers};
-use crate::{admin, metrics, store, tls};
+use crate::{admin, metrics, tls};
 
 /// On a stop, how long busy clients have to move off, and then how long requests have to finish.
 const MOVE_OFF: Duration = Duration::from_millis(100);
@@ -67,7 +69,7 @@ pub async fn run(
     let port = Port::bind(options.listen, "--listen")?;
     let admin_port = admin_port(config, options.admin)?;
 
-    let store = store::open(&config.store, &config.service)?;
+    let store = History::open(config, resource)?;
     let announcement = Announcement::new(config, resource, lock.id(), options.replace);
     let (mut follower, lookups) =
         Follower::new(config, resource, store.clone(), shards.clone(), announcement);

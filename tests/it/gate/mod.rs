@@ -5,6 +5,7 @@ mod draining;
 mod effects;
 mod only_one;
 mod refusals;
+mod restored;
 mod takeover;
 mod tls;
 
