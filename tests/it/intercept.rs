@@ -7,7 +7,7 @@ service: jobs
 app: { url: 'http://127.0.0.1:8080' }
 leases: { leader: {}, tasks: {} }
 resources:
-  four: { url: 'http://10.9.0.2:9000', lease: leader, fence: resource }
+  four: { url: 'http://10.9.0.2:9000', lease: leader, fence: resource, listen: '127.0.0.1:9002' }
   six: { url: 'http://[fd09::2]:9000', lease: leader, fence: resource, listen: '127.0.0.1:9001' }
 operations:
   tick: { input: { route: POST /tick }, owner: { lease: tasks } }
@@ -227,6 +227,86 @@ mod as_root {
         let greeting =
             async || pod.try_run(&format!("timeout 30 {listen}")).ok().filter(|it| !it.is_empty());
         assert_eq!(wait_for("the greeting", greeting).await, "220 hello\n");
+    }
+
+    /// As a mesh does it: all but its own and loopback traffic goes to its proxy, either way.
+    const MESH_RULES: &str = "table ip mesh {
+        chain out { type nat hook output priority -100
+            meta skuid 1337 return; ip daddr 127.0.0.1 return; ip protocol tcp redirect to :15001; }
+        chain in { type nat hook prerouting priority -100; ip protocol tcp redirect to :15001; }
+    }";
+    const MESH_PROXY: &str = "
+global
+    uid 1337
+    maxconn 100
+listen mesh
+    bind :15001
+    mode http
+    timeout connect 30s
+    timeout client 30s
+    timeout server 30s
+    http-response add-header X-Mesh %[dst_port]
+    server original 0.0.0.0
+";
+
+    #[tokio::test]
+    async fn the_explicit_ports_work_beside_a_mesh_that_redirects_everything() {
+        let network = Network::new().await;
+        let Network { pod, outside, picket, site, .. } = &network;
+        pod.run(&format!("/usr/sbin/nft '{MESH_RULES}'"));
+        let config = site.path().join("mesh.cfg");
+        fs::write(&config, MESH_PROXY).unwrap();
+        let _mesh =
+            network.spawn("mesh", &format!("exec /usr/sbin/haproxy -f {}", config.display()));
+        let run = |name, address| {
+            format!(
+                "PICKET_MEMBER={name} PICKET_LISTEN__ADVERTISE={address}:7410 exec {picket} run"
+            )
+        };
+        let _sidecar = network.spawn("sidecar", &run("pod", "10.9.0.1"));
+        // The port that the mesh was asked for, if the request had a fence.
+        let through = |from: &Namespace, request: &str| {
+            let answer = from.curl(&format!("-d x -w ' %header{{x-mesh}}' {request}")).ok()?;
+            answer.split_once(' ').filter(|it| is_stamped(it.0)).map(|it| it.1.to_owned())
+        };
+        let proxied = "--proxy 127.0.0.1:7411 http://10.9.0.2:9000/";
+        assert_eq!(wait_for("the pod to lead", async || through(pod, proxied)).await, "9000");
+        assert_eq!(through(pod, "http://127.0.0.1:9002/").unwrap(), "9000");
+        assert_eq!(through(outside, "http://10.9.0.1:7410/tick").unwrap(), "7410");
+
+        let mut standby = outside.command("sh");
+        standby
+            .args(["-c", &run("outside", "10.9.0.2")])
+            .env("PICKET_APP__URL", "http://127.0.0.1:9100");
+        let standby = Process::spawn(&mut standby, &site.path().join("standby"));
+        standby.wait_for_log("the sidecar is ready").await;
+        assert_eq!(through(outside, "http://10.9.0.2:7410/tick").unwrap(), "7410", "a forward");
+    }
+
+    #[tokio::test]
+    async fn a_resource_whose_name_moves_is_protected_at_once_by_address_and_by_alias() {
+        let network = Network::new().await;
+        let Network { pod, picket, site, .. } = &network;
+        let hosts = site.path().join("hosts");
+        let point_to = |address| fs::write(&hosts, format!("{address} ledger.test alias.test\n"));
+        point_to("10.9.0.2").unwrap();
+        let _sidecar = network.spawn(
+            "sidecar",
+            &format!(
+                "PICKET_RESOURCES__FOUR__URL=http://ledger.test:9000 \
+                 exec unshare --mount sh -c 'mount --bind {} /etc/hosts && exec {picket} run'",
+                hosts.display()
+            ),
+        );
+        let write = |host| pod.curl(&format!("-d x --proxy 127.0.0.1:7411 http://{host}:9000/"));
+        let leads = async || write("ledger.test").is_ok_and(|answer| is_stamped(&answer));
+        wait_until("the sidecar to lead", leads).await;
+
+        assert_eq!(write("10.9.0.3").unwrap(), "fence=");
+        point_to("10.9.0.3").unwrap();
+        for host in ["alias.test", "10.9.0.3"] {
+            assert!(is_stamped(&write(host).unwrap()), "{host}");
+        }
     }
 
     #[tokio::test]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use dashmap::DashMap;
 use http::HeaderValue;
 use prometheus::IntCounter;
+use tokio::sync::Mutex;
 
 use crate::clock::Moment;
 use crate::config::{Config, Origin, Resource, ResourceUrl, Route, Segment, is_loopback};
@@ -14,7 +15,7 @@ use crate::http::{Code, Refusal, Request, Upstream};
 use crate::metrics;
 use crate::request::{self, Extent, Path};
 
-const ADDRESSES_KEPT_FOR: Duration = Duration::from_secs(5);
+const LOOKUPS_KEPT_FOR: Duration = Duration::from_secs(5);
 const NAMES_REMEMBERED: usize = 4096;
 const WHOLE_ORIGIN: &Route = &Route { method: None, segments: Vec::new() };
 
@@ -31,7 +32,17 @@ pub struct Target {
 pub struct Targets {
     /// The longest prefix comes first.
     all: Vec<Target>,
-    addresses: DashMap<String, (Moment, Arc<[IpAddr]>)>,
+    /// The targets at the address of a destination that names none, and until when that counts.
+    found: DashMap<Origin, (Moment, Vec<usize>)>,
+    addresses: DashMap<String, Arc<Mutex<Lookup>>>,
+}
+
+/// The last one of a name.
+#[derive(Default)]
+struct Lookup {
+    found: Arc<[IpAddr]>,
+    /// It answers those who asked before then: when it began, or a while after it failed.
+    good_until: Moment,
 }
 
 impl Target {
@@ -87,6 +98,10 @@ fn same(a: &Origin, b: &Origin) -> bool {
     a.port == b.port && a.host.trim_end_matches('.') == b.host.trim_end_matches('.')
 }
 
+fn is_address(origin: &Origin) -> bool {
+    origin.host.parse::<IpAddr>().is_ok()
+}
+
 /// A request sent to one of these ports would come back, again and again.
 fn refuse_loop(config: &Config, target: &Target) -> anyhow::Result<()> {
     let origin = &target.upstream.origin;
@@ -114,7 +129,7 @@ impl Targets {
         }
         all.iter().try_for_each(|target| refuse_loop(config, target))?;
         all.sort_by_key(|target| std::cmp::Reverse(target.prefix().segments.len()));
-        Ok(Self { all, addresses: DashMap::new() })
+        Ok(Self { all, found: DashMap::new(), addresses: DashMap::new() })
     }
 
     /// The resource that serves the request's origin, and whether the path lies under its prefix.
@@ -131,16 +146,18 @@ impl Targets {
             return Ok(Some((target, true)));
         }
         Box::pin(async {
-            if let Some(host) = request::host(request)
+            let host = request::host(request);
+            if let Some(host) = &host
                 && let Some(target) =
-                    self.under_prefix(request, |_, target| target.is_named(&host))?
+                    self.under_prefix(request, |_, target| target.is_named(host))?
             {
                 return Ok(Some((target, true)));
             }
-            let there = self.at_address(origin).await;
+            let host = host.as_ref().unwrap_or(origin);
+            let there = self.at_address(origin, is_address(host)).await;
             let target = self.under_prefix(request, |index, _| there.contains(&index))?;
             if target.is_none() && named.is_none() {
-                self.rule_out(request::host(request).as_ref().unwrap_or(origin)).await?;
+                self.rule_out(host).await?;
             }
             Ok(target.map(|target| (target, true)).or(named.map(|target| (target, false))))
         })
@@ -150,19 +167,22 @@ impl Targets {
     /// A resource that a connection to `destination` would reach.
     pub async fn at(&self, destination: &Origin) -> Option<&Target> {
         match self.all.iter().find(|target| target.is_named(destination)) {
-            None => self.at_address(destination).await.first().map(|index| &self.all[*index]),
+            None => {
+                let there = self.at_address(destination, is_address(destination)).await;
+                there.first().map(|index| &self.all[*index])
+            }
             named => named,
         }
     }
 
     /// A bare address could be that of a resource whose name has not resolved yet.
     pub async fn rule_out(&self, named: &Origin) -> Result<(), Refusal> {
-        if named.host.parse::<IpAddr>().is_err() {
+        if !is_address(named) {
             return Ok(());
         }
         for target in self.all.iter().filter(|it| it.resource.via.is_none()) {
             let url = &target.names[0];
-            if url.port == named.port && self.resolve(&url.host).await.is_empty() {
+            if url.port == named.port && !self.has_resolved(&url.host).await {
                 return Err(Code::Unreachable.because(format!(
                     "{named} may be the resource `{}`, whose name {} does not resolve. Nothing was sent. \
                      Mend that name, or call this server by a name of its own.",
@@ -190,38 +210,65 @@ impl Targets {
         Ok(found.map(|(index, _)| &self.all[index]))
     }
 
-    async fn at_address(&self, destination: &Origin) -> Vec<usize> {
-        let mut there = Vec::new();
-        for (index, target) in self.all.iter().enumerate() {
-            for name in target.names.iter().filter(|name| name.port == destination.port) {
-                let (ours, theirs) =
-                    (self.resolve(&name.host).await, self.resolve(&destination.host).await);
-                if ours.iter().any(|address| theirs.contains(address)) {
-                    there.push(index);
-                }
+    /// Both sides are looked up together, so two names that move together are always found equal.
+    /// An application that uses a bare address may have newer news than any lookup so far, so there
+    /// only a fresh one can show that it is no resource's.
+    async fn at_address(&self, destination: &Origin, is_bare: bool) -> Vec<usize> {
+        let rivals = self.all.iter().enumerate().flat_map(|(index, target)| {
+            let names = target.names.iter().filter(|name| name.port == destination.port);
+            names.map(move |name| (index, name))
+        });
+        let rivals: Vec<_> = rivals.collect();
+        if rivals.is_empty() {
+            return Vec::new();
+        }
+        if let Some((until, there)) = self.found.get(destination).as_deref()
+            && Moment::now() < *until
+            && !(is_bare && there.is_empty())
+        {
+            return there.clone();
+        }
+        let (theirs, mut there) = (self.resolve(&destination.host).await, Vec::new());
+        for (index, name) in rivals {
+            if self.resolve(&name.host).await.iter().any(|address| theirs.contains(address)) {
+                there.push(index);
             }
         }
-        there
-    }
-
-    /// While the resolver fails, a name keeps the addresses that it last had.
-    async fn resolve(&self, host: &str) -> Arc<[IpAddr]> {
-        let known = self.addresses.get(host).map(|known| known.clone());
-        if let Some((_, addresses)) = known.as_ref().filter(|(until, _)| Moment::now() < *until) {
-            return addresses.clone();
-        }
-        let addresses: Arc<[IpAddr]> = match tokio::net::lookup_host((host, 0)).await {
-            Ok(found) => found.map(|address| reached(address.ip())).collect(),
-            Err(_) => known.map(|(_, addresses)| addresses).unwrap_or_default(),
-        };
-        if self.addresses.len() >= NAMES_REMEMBERED {
+        if self.found.len().max(self.addresses.len()) >= NAMES_REMEMBERED {
+            self.found.clear();
             self.addresses.retain(|host, _| {
                 self.all.iter().flat_map(|it| &it.names).any(|name| name.host == *host)
             });
         }
-        self.addresses
-            .insert(host.to_owned(), (Moment::now() + ADDRESSES_KEPT_FOR, addresses.clone()));
-        addresses
+        self.found.insert(destination.clone(), (Moment::now() + LOOKUPS_KEPT_FOR, there.clone()));
+        there
+    }
+
+    fn lookup(&self, host: &str) -> Arc<Mutex<Lookup>> {
+        self.addresses.entry(host.to_owned()).or_default().clone()
+    }
+
+    async fn has_resolved(&self, host: &str) -> bool {
+        let is_known = !self.lookup(host).lock().await.found.is_empty();
+        is_known || !self.resolve(host).await.is_empty()
+    }
+
+    /// All who ask during one lookup share the next. While the resolver fails, a name keeps the
+    /// addresses that it last had.
+    async fn resolve(&self, host: &str) -> Arc<[IpAddr]> {
+        let asked = Moment::now();
+        let mut last = self.lookup(host).lock_owned().await;
+        if asked >= last.good_until {
+            let began = Moment::now();
+            match tokio::net::lookup_host((host, 0)).await {
+                Ok(found) => {
+                    last.found = found.map(|address| reached(address.ip())).collect();
+                    last.good_until = began;
+                }
+                Err(_) => last.good_until = Moment::now() + LOOKUPS_KEPT_FOR,
+            }
+        }
+        last.found.clone()
     }
 }
 
