@@ -9,7 +9,7 @@ use super::suite::{self, Watch, refusal};
 use crate::support::servers::Kubernetes;
 use crate::support::store::{PATIENCE, put, shard};
 
-fn open(kubeconfig: &Path, namespace: &str, service: &str) -> Arc<dyn Store> {
+pub fn open(kubeconfig: &Path, namespace: &str, service: &str) -> Arc<dyn Store> {
     Arc::new(store::Kubernetes::new(Some(kubeconfig.into()), Some(namespace.into()), service))
 }
 
@@ -22,6 +22,8 @@ async fn kubernetes_passes_the_suite_with_least_privilege() {
     kubectl_shows_the_holder_and_a_deleted_lease_stays_deleted(&cluster).await;
     a_rotated_token_is_picked_up(&cluster, &account).await;
     bad_settings_are_named_without_their_secrets(&cluster).await;
+    a_duration_is_shown_in_whole_seconds_and_kept_exactly(&cluster).await;
+    super::throttling::costs_the_lease_until_the_charts_flow_schema_is_there(&cluster).await;
 }
 
 async fn missing_rbac_is_named(cluster: &Kubernetes) -> std::path::PathBuf {
@@ -52,15 +54,28 @@ async fn kubectl_shows_the_holder_and_a_deleted_lease_stays_deleted(cluster: &Ku
     let store = open(&cluster.kubeconfig, "default", "shown");
     let name = Name { kind: Kind::Session, id: "0a1b".into() };
     let version = put(&*store, &name, None, r#"{"member":"pod-a","ttl_ms":1500}"#).await;
-    let spec = "jsonpath={.spec.holderIdentity},{.spec.leaseDurationSeconds}";
-    assert_eq!(
-        cluster.kubectl(&format!("get lease picket.shown.session.0a1b -o {spec}")),
-        "pod-a,2"
-    );
+    let holder = "get lease picket.shown.session.0a1b -o jsonpath={.spec.holderIdentity}";
+    assert_eq!(cluster.kubectl(holder), "pod-a");
 
     cluster.kubectl("delete lease picket.shown.session.0a1b");
     assert_eq!(store.swap(&name, Some(version), "{}").await, Ok(Swap::Conflict));
     assert_eq!(store.get(&name).await, Ok(None));
+}
+
+/// The API server refuses a fraction, and zero.
+async fn a_duration_is_shown_in_whole_seconds_and_kept_exactly(cluster: &Kubernetes) {
+    let store = open(&cluster.kubeconfig, "default", "brief");
+    for (ms, seconds) in [(400, "1"), (1001, "2"), (2000, "2")] {
+        let name = Name { kind: Kind::Session, id: ms.to_string() };
+        let value = format!(r#"{{"ttl_ms":{ms}}}"#);
+        put(&*store, &name, None, &value).await;
+        let shown = "-o jsonpath={.spec.leaseDurationSeconds}";
+        assert_eq!(
+            cluster.kubectl(&format!("get lease picket.brief.session.{ms} {shown}")),
+            seconds
+        );
+        assert_eq!(store.get(&name).await.unwrap().unwrap().value, value);
+    }
 }
 
 async fn a_rotated_token_is_picked_up(cluster: &Kubernetes, account: &Path) {

@@ -6,3 +6,4 @@ mod kubernetes;
 mod postgres;
 mod sqlite;
 mod suite;
+mod throttling;

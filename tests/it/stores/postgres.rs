@@ -6,6 +6,7 @@ use picket::store::{Change, Record, Swap};
 use super::suite::{self, Watch, member, refusal};
 use crate::support::servers::{Pki, Postgres};
 use crate::support::store::{config, put, shard};
+use crate::support::wait::wait_until;
 
 fn at(url: &str) -> StoreConfig {
     config(StoreUrl::Postgres(Secret(url.to_owned())))
@@ -22,6 +23,34 @@ async fn postgres_passes_the_suite_directly_and_through_pgbouncer() {
 
     let (_pooler, port) = postgres.pooler(&["postgres"]);
     suite::run_with(&at(&format!("postgres://postgres@127.0.0.1:{port}/postgres"))).await;
+}
+
+/// `now()` stands still in a transaction, and so does a snapshot. Neither may judge a write.
+#[tokio::test]
+async fn a_postgres_write_that_has_waited_is_judged_and_numbered_by_the_present() {
+    let postgres = Postgres::start();
+    postgres.sql("ALTER ROLE postgres SET default_transaction_isolation = 'repeatable read'");
+    let url = postgres.url("postgres");
+    let [late, other] = [(); 2].map(|()| member(&at(&url)));
+    let (taken, free) = (shard("jobs.0"), shard("jobs.1"));
+    let version = put(&*late, &taken, None, "{}").await;
+
+    let (rival, io) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(io);
+    rival.batch_execute("BEGIN; SELECT FROM picket_counters FOR UPDATE").await.unwrap();
+    let overtake = async {
+        let waiting = async || rival.query("SELECT FROM pg_locks WHERE NOT granted", &[]).await;
+        wait_until("both writes to wait", async || waiting().await.unwrap().len() == 2).await;
+        let grant = "UPDATE picket_counters SET version = 900;
+                     UPDATE picket_records SET version = 900; COMMIT";
+        rival.batch_execute(grant).await.unwrap();
+    };
+    let (late, other, ()) = tokio::join!(
+        late.swap(&taken, Some(version), "{}"),
+        put(&*other, &free, None, "{}"),
+        overtake
+    );
+    assert_eq!((late, other > 900), (Ok(Swap::Conflict), true));
 }
 
 #[tokio::test]

@@ -212,3 +212,16 @@ async fn members_move_to_a_promoted_replica_that_lacks_the_last_grants() {
     pair.wait_for_a_higher_fence("a promotion").await;
     assert!(pair.assert_no_fence_repeats() > 10_000_000_000_000);
 }
+
+#[tokio::test]
+async fn more_shards_than_an_etcd_transaction_holds_are_granted_and_handed_on() {
+    let (etcd, site) = (Etcd::start(1), Site::new());
+    let yaml = yaml(&etcd.url(), "ttl: 120s").replace("pin: context", "pin: context, shards: 300");
+    let a = site.member("a", &yaml).run().await;
+    a.wait_to_hold("jobs", 300).await;
+    let b = site.member("b", &yaml).run().await;
+    b.wait_to_hold("jobs", 150).await;
+    a.terminate().await;
+    b.wait_to_hold("jobs", 300).await;
+    assert_eq!(BTreeSet::from_iter(b.held("jobs").await.into_values()).len(), 300);
+}

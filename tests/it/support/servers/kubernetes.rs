@@ -74,6 +74,18 @@ impl Kubernetes {
         file
     }
 
+    /// curl's arguments for a request to `path` with that token.
+    pub fn curl(&self, token: &str, path: &str) -> [String; 5] {
+        let url = format!("https://127.0.0.1:{}{path}", self.port);
+        ["--cacert".into(), self.pki.file("ca.crt"), "--oauth2-bearer".into(), token.into(), url]
+    }
+
+    pub fn apply(&self, yaml: &str) {
+        let file = self.folder.path().join("applied.yaml");
+        fs::write(&file, yaml).unwrap();
+        self.kubectl(&format!("apply --validate=false -f {}", text(&file)));
+    }
+
     fn command(&self, arguments: &str) -> std::process::Command {
         let (config, cache) = (text(&self.kubeconfig), text(self.folder.path()));
         command(&format!(
