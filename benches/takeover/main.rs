@@ -3,7 +3,7 @@
 mod candidate;
 mod guard;
 mod rest;
-#[allow(dead_code, reason = "the tests use the rest")]
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/it/support/servers/mod.rs"]
 mod servers;
 

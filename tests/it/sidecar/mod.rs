@@ -6,6 +6,7 @@ mod contexts;
 mod examples;
 mod fences;
 mod manual;
+mod opensearch;
 mod page;
 mod pinning;
 mod rejoin;

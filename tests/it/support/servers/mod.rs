@@ -1,7 +1,8 @@
-//! Real etcd, PostgreSQL and Kubernetes servers on loopback, for tests and benchmarks.
+//! Real etcd, PostgreSQL, Kubernetes and OpenSearch servers on loopback, for tests and benchmarks.
 
 mod etcd;
 mod kubernetes;
+mod opensearch;
 mod pki;
 mod postgres;
 
@@ -14,11 +15,12 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
 
 pub use self::etcd::Etcd;
 pub use self::kubernetes::Kubernetes;
+pub use self::opensearch::OpenSearch;
 pub use self::pki::Pki;
 pub use self::postgres::Postgres;
 
@@ -112,6 +114,11 @@ pub fn lasting_port() -> u16 {
     std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .unwrap()
+}
+
+/// Arguments for `setpriv`, for a server that refuses to run as root.
+fn not_as_root() -> &'static str {
+    if geteuid().is_root() { "--reuid nobody --regid nogroup --clear-groups" } else { "" }
 }
 
 /// A folder that a server can use under another user.

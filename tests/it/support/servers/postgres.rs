@@ -2,21 +2,16 @@ use std::fs;
 use std::net::TcpStream;
 use std::process::Command;
 
-use rustix::process::{Signal, geteuid};
+use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{Daemon, Pki, command, lasting_port, open_folder, output, text};
+use super::{Daemon, Pki, command, lasting_port, not_as_root, open_folder, output, text};
 
 /// A server that trusts every user but `locked`, who needs TLS and a password.
 pub struct Postgres {
     pub server: Daemon,
     pub port: u16,
     folder: TempDir,
-}
-
-/// PostgreSQL and PgBouncer refuse to run as root. These are arguments for `setpriv`.
-fn not_as_root() -> &'static str {
-    if geteuid().is_root() { "--reuid nobody --regid nogroup --clear-groups" } else { "" }
 }
 
 fn run(line: &str) {
