@@ -14,6 +14,7 @@ pub struct Case {
 pub enum Way {
     ListenPort,
     HttpProxy,
+    Intercepted,
     ListenPortToTls,
     WithContext,
     Admission,
@@ -51,8 +52,14 @@ const fn case(name: &'static str, way: Way, traffic: Traffic, peers: &'static [P
 }
 
 pub const CASES: &[Case] = &[
-    case("Stamped 256-byte PUT", Way::ListenPort, SMALL, &[Haproxy, Nginx, NginxAsking, Envoy]),
+    case(
+        "Stamped 256-byte PUT",
+        Way::ListenPort,
+        SMALL,
+        &[Haproxy, Nginx, NginxAsking, Envoy, EnvoyAsking],
+    ),
     case("The same through `HTTP_PROXY`", Way::HttpProxy, SMALL, &[Haproxy]),
+    case("The same, intercepted", Way::Intercepted, SMALL, &[Haproxy]),
     case("The same with a context", Way::WithContext, SMALL, &[Haproxy]),
     case("TLS to the resource", Way::ListenPortToTls, SMALL, PLAIN),
     case("A new connection for each request", Way::ListenPort, Traffic::PutOnNewConnections, PLAIN),

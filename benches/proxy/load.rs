@@ -1,13 +1,17 @@
 //! The load: wrk for HTTP/1.1, and h2load for HTTP/2 and for fixed rates. Any error fails the run.
 
+use std::os::unix::process::CommandExt;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::cases::{Case, Traffic, Way};
-use crate::proxies::{FIXED_KEY, Running};
+use crate::proxies::Running;
 use crate::rig::{Core, ORIGIN, PROXY, Rig, address, on, output};
+use crate::service::FIXED_KEY;
 
 /// load.lua puts a new number of the same length in its place, in each request.
 const SERIAL: &str = "@@@@@@@@@@@@@@@@@@";
+const NOBODY: u32 = 65_534;
 
 /// Returns the number of requests answered.
 pub fn run(rig: &Rig, case: &Case, proxy: &Running, seconds: u64) -> Result<u64> {
@@ -35,7 +39,11 @@ pub fn run(rig: &Rig, case: &Case, proxy: &Running, seconds: u64) -> Result<u64>
 }
 
 fn wrk(rig: &Rig, case: &Case, proxy: &Running, seconds: u64) -> Result<u64> {
-    let origin = if proxy.absolute { format!("http://{}", address(ORIGIN)) } else { String::new() };
+    let origin = if case.way == Way::HttpProxy {
+        format!("http://{}", address(ORIGIN))
+    } else {
+        String::new()
+    };
     let (method, key, bytes) = match case.traffic {
         Traffic::LargeGet => ("GET", "large", 0),
         Traffic::Put { bytes } => ("PUT", FIXED_KEY, bytes),
@@ -59,10 +67,15 @@ fn wrk(rig: &Rig, case: &Case, proxy: &Running, seconds: u64) -> Result<u64> {
         address(ORIGIN),
     );
     let script = rig.write("load.lua", include_str!("load.lua"))?;
-    let mut wrk = on(Core::Others, "wrk");
+    let (mut wrk, mut port) = (on(Core::Others, "wrk"), PROXY);
+    if proxy.is_intercepted {
+        // The sidecar's own user is not redirected.
+        wrk.uid(NOBODY);
+        port = ORIGIN;
+    }
     wrk.args(["-t1", "-c64", "--timeout", "10s", &format!("-d{seconds}"), "-s"]).arg(script);
     let text = output(
-        wrk.arg(format!("http://{}", address(PROXY)))
+        wrk.arg(format!("http://{}", address(port)))
             .arg("--")
             .arg(rig.write("request", request)?)
             .arg(fastrand::u32(..).to_string()),

@@ -9,16 +9,22 @@ mod origin;
 mod proxies;
 mod report;
 mod rig;
+mod service;
 mod timings;
 
 use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use anyhow::Result;
 
-use crate::cases::{CASES, Case};
+use crate::cases::{CASES, Case, Way};
 use crate::proxies::Proxy;
 use crate::report::{Figures, Row};
-use crate::rig::{Rig, setting};
+use crate::rig::{Rig, output, setting};
+
+/// Set by the run itself, once it has a network namespace of its own.
+const ISOLATED: &str = "BENCH_ISOLATED";
 
 fn main() -> Result<()> {
     let words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
@@ -28,9 +34,14 @@ fn main() -> Result<()> {
         return origin::serve(folder.as_ref());
     }
     let wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
+    let is_isolated = isolate(&words)?;
     let rig = Rig::start()?;
     let mut rows = Vec::new();
     for case in CASES.iter().filter(|case| wanted(case.name)) {
+        if case.way == Way::Intercepted && !is_isolated {
+            eprintln!("LEFT OUT: interception, which needs root.");
+            continue;
+        }
         rows.push(Row { case, figures: measure(&rig, case)? });
     }
     let mut text = report::tables(&rows);
@@ -45,6 +56,24 @@ fn main() -> Result<()> {
     Ok(())
 }
 
+/// As root, starts over in a new network namespace, so that no rule touches the machine's own.
+fn isolate(words: &[String]) -> Result<bool> {
+    if std::env::var_os(ISOLATED).is_some() {
+        return output(Command::new("ip").args(["link", "set", "lo", "up"])).map(|_| true);
+    }
+    if !rustix::process::geteuid().is_root() {
+        return Ok(false);
+    }
+    let mut again = Command::new("unshare");
+    Err(again
+        .arg("--net")
+        .arg(std::env::current_exe()?)
+        .args(words)
+        .env(ISOLATED, "")
+        .exec()
+        .into())
+}
+
 /// Rounds are interleaved, so that a change in the machine's speed falls on every proxy alike.
 fn measure(rig: &Rig, case: &Case) -> Result<BTreeMap<Proxy, Figures>> {
     let mut samples = BTreeMap::<_, Vec<_>>::new();
@@ -52,14 +81,18 @@ fn measure(rig: &Rig, case: &Case) -> Result<BTreeMap<Proxy, Figures>> {
         for proxy in case.peers.iter().chain([&Proxy::Picket]).filter(|proxy| proxy.is_at_hand()) {
             let running = proxy.start(rig, case)?;
             load::run(rig, case, &running, 1)?;
-            let before = running.process.cpu()?;
+            let before = running.cpu()?;
             let requests = load::run(rig, case, &running, setting("SECONDS_A_ROUND", 2))?;
-            let micros = (running.process.cpu()? - before).as_secs_f64() * 1e6 / requests as f64;
+            let after = running.cpu()?;
+            let [own, elector_micros] =
+                [0, 1].map(|it| (after[it] - before[it]).as_secs_f64() * 1e6 / requests as f64);
+            let micros = own + elector_micros;
             eprintln!("{}: {}: {micros:.1} µs, {requests} requests", case.name, proxy.name());
-            samples
-                .entry(*proxy)
-                .or_default()
-                .push(Figures { micros, megabytes: running.process.peak_megabytes()? });
+            samples.entry(*proxy).or_default().push(Figures {
+                micros,
+                elector_micros,
+                megabytes: running.peak_megabytes()?,
+            });
         }
     }
     Ok(samples.into_iter().map(|(proxy, samples)| (proxy, Figures::median(samples))).collect())

@@ -1,5 +1,5 @@
 //! The server behind every proxy. It refuses a request with no fence, so a run shows that each
-//! stamp arrived. It also plays the elector that nginx asks.
+//! stamp arrived.
 
 use std::path::Path;
 
@@ -20,9 +20,6 @@ struct Origin;
 
 impl Handler for Origin {
     async fn handle(&self, mut request: Request, _: &Client) -> Result<Response, Refusal> {
-        if request.uri().path() == "/elector" {
-            return Ok(Response::default());
-        }
         if !request.headers().contains_key(headers::FENCE) {
             return Err(Code::Unfenced.because("The stamp did not arrive."));
         }

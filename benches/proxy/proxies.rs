@@ -1,20 +1,20 @@
 //! Starting picket or a peer on the proxy's port.
 
 use std::any::Any;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use jsonwebtoken::{Algorithm, EncodingKey, Header};
-use serde_json::{Value, json};
+use anyhow::Result;
 
 use crate::cases::{Case, Traffic, Way};
-use crate::rig::{
-    Core, ORIGIN, ORIGIN_TLS, PROXY, Process, Rig, address, call, on, wait_for, wait_for_port,
-};
+use crate::rig::{Core, ELECTOR, ORIGIN, ORIGIN_TLS, PROXY, Process, Rig, on, wait_for_port};
+use crate::service;
 
 const NGINX_STREAMING: &str = "proxy_buffering off; proxy_request_buffering off; proxy_buffer_size 128k; \
     proxy_buffers 4 128k; client_body_buffer_size 128k;";
+const NGINX: [&str; 4] = ["nginx", "-e", "stderr", "-c"];
+const ENVOY: [&str; 7] =
+    ["envoy", "--concurrency", "1", "--disable-hot-restart", "-l", "error", "-c"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Proxy {
@@ -23,21 +23,31 @@ pub enum Proxy {
     Nginx,
     NginxAsking,
     Envoy,
+    EnvoyAsking,
 }
 
 pub struct Running {
     pub process: Process,
+    pub elector: Option<Process>,
     /// What each request must carry.
     pub headers: Vec<(&'static str, String)>,
-    /// Whether requests name their origin, as they do to a forward proxy.
-    pub absolute: bool,
-    _kept: Vec<Box<dyn Any>>,
+    /// Whether requests are sent to the origin's port, and redirected.
+    pub is_intercepted: bool,
+    pub _kept: Vec<Box<dyn Any>>,
+}
+
+impl Running {
+    /// Of the proxy, and of its elector.
+    pub fn cpu(&self) -> Result<[Duration; 2]> {
+        Ok([self.process.cpu()?, self.elector.as_ref().map_or(Ok(Duration::ZERO), Process::cpu)?])
+    }
+
+    pub fn peak_megabytes(&self) -> Result<f64> {
+        self.elector.iter().chain([&self.process]).map(Process::peak_megabytes).sum()
+    }
 }
 
 impl Proxy {
-    pub const ALL: [Self; 5] =
-        [Self::Picket, Self::Haproxy, Self::Nginx, Self::NginxAsking, Self::Envoy];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Picket => "picket",
@@ -45,227 +55,59 @@ impl Proxy {
             Self::Nginx => "nginx",
             Self::NginxAsking => "nginx + elector",
             Self::Envoy => "Envoy",
+            Self::EnvoyAsking => "Envoy + elector",
         }
     }
 
     /// Debian has no Envoy, so it takes part only where one is on `PATH`.
     pub fn is_at_hand(self) -> bool {
-        self != Self::Envoy || Command::new("envoy").arg("--version").output().is_ok()
+        !matches!(self, Self::Envoy | Self::EnvoyAsking)
+            || Command::new("envoy").arg("--version").output().is_ok()
     }
 
     pub fn start(self, rig: &Rig, case: &Case) -> Result<Running> {
         let (tls, http2) = (case.way == Way::ListenPortToTls, case.traffic.is_http2());
+        let asks = matches!(self, Self::NginxAsking | Self::EnvoyAsking);
+        let large = matches!(case.traffic, Traffic::LargeGet | Traffic::Put { bytes: 65_536.. });
         let when = |condition, text: &'static str| if condition { text } else { "" };
-        let (program, flags, file, template): (_, &[&str], _, _) = match self {
-            Self::Picket => return picket(rig, case.way),
+        let blanks = [
+            ("@H2@", when(http2, "proto h2")),
+            ("@TLS@", when(tls, "ssl ca-file @FOLDER@cert.pem")),
+            ("@LARGE@", when(large, NGINX_STREAMING)),
+            ("@S@", when(tls, "s")),
+            ("#tls ", when(!tls, "# ")),
+            ("#ask ", when(!asks, "# ")),
+            ("@FOLDER@", &rig.path("").display().to_string()),
+            ("@PROXY@", &PROXY.to_string()),
+            ("@ELECTOR@", &ELECTOR.to_string()),
+            ("@ORIGIN@", &if tls { ORIGIN_TLS } else { ORIGIN }.to_string()),
+        ];
+        let run = |command: &[&str], file, template: &str, port| {
+            let fill = |config: String, (blank, text): &(&str, &str)| config.replace(blank, text);
+            let config = rig.write(file, blanks.iter().fold(template.into(), fill))?;
+            let process =
+                Process(on(Core::Proxy, command[0]).args(&command[1..]).arg(config).spawn()?);
+            wait_for_port(port).map(|()| process)
+        };
+        let process = match self {
+            Self::Picket => return service::start(rig, case.way),
             Self::Haproxy => {
-                let template =
-                    include_str!("peers/haproxy.cfg").replace("@H2@", when(http2, "proto h2"));
-                (
-                    "haproxy",
-                    &["-f"],
-                    "haproxy.cfg",
-                    template.replace("@TLS@", when(tls, "ssl ca-file @FOLDER@cert.pem")),
-                )
+                run(&["haproxy", "-f"], "haproxy.cfg", include_str!("peers/haproxy.cfg"), PROXY)
             }
             Self::Nginx | Self::NginxAsking => {
-                let large =
-                    matches!(case.traffic, Traffic::LargeGet | Traffic::Put { bytes: 65_536.. });
-                let template = include_str!("peers/nginx.conf")
-                    .replace("@LARGE@", when(large, NGINX_STREAMING))
-                    .replace("@S@", when(tls, "s"));
-                (
-                    "nginx",
-                    &["-e", "stderr", "-c"],
-                    "nginx.conf",
-                    template.replace(
-                        "@ASK@",
-                        when(self == Self::NginxAsking, "auth_request /elector;"),
-                    ),
-                )
+                run(&NGINX, "nginx.conf", include_str!("peers/nginx.conf"), PROXY)
             }
-            Self::Envoy => {
-                let template =
-                    include_str!("peers/envoy.yaml").replace("#tls ", if tls { "" } else { "# " });
-                (
-                    "envoy",
-                    &["--concurrency", "1", "--disable-hot-restart", "-l", "error", "-c"],
-                    "envoy.yaml",
-                    template,
-                )
+            Self::Envoy | Self::EnvoyAsking => {
+                run(&ENVOY, "envoy.yaml", include_str!("peers/envoy.yaml"), PROXY)
             }
-        };
-        let config = template
-            .replace("@FOLDER@", &rig.path("").to_string_lossy())
-            .replace("@PROXY@", &PROXY.to_string())
-            .replace("@ORIGIN@", &if tls { ORIGIN_TLS } else { ORIGIN }.to_string());
-        let process =
-            Process(on(Core::Proxy, program).args(flags).arg(rig.write(file, config)?).spawn()?);
-        wait_for_port(PROXY)?;
+        }?;
+        let elector = || run(&NGINX, "elector.conf", include_str!("peers/elector.conf"), ELECTOR);
+        let elector = asks.then(elector).transpose()?;
         let headers = match case.way {
-            Way::AdmissionWithJwt => vec![bearer(rig)?],
+            Way::AdmissionWithJwt => vec![service::bearer(rig)?],
             Way::WithContext => vec![("Picket-Context", "0".repeat(64))],
             _ => Vec::new(),
         };
-        Ok(Running { process, headers, absolute: case.way == Way::HttpProxy, _kept: Vec::new() })
+        Ok(Running { process, elector, headers, is_intercepted: false, _kept: Vec::new() })
     }
-}
-
-/// One picket config in a folder of its own, so that no run inherits another's leases.
-pub struct Service {
-    folder: tempfile::TempDir,
-    config: Value,
-}
-
-/// Member 0 is the one under test.
-pub fn port(member: u16, name: &str) -> u16 {
-    let offset = ["inbound", "outbound", "api", "admin"]
-        .iter()
-        .position(|it| *it == name)
-        .expect("a listen key");
-    17_410 + 10 * member + offset as u16
-}
-
-impl Service {
-    pub fn new(rig: &Rig, way: Way) -> Result<Self> {
-        let origin = format!("http://{}", address(ORIGIN));
-        let mut config = json!({
-            "service": "bench",
-            "leases": { "main": {} },
-            "resources": { "origin": { "url": origin, "lease": "main", "fence": "gate" } },
-        });
-        let resource = &mut config["resources"]["origin"];
-        if matches!(way, Way::ListenPort | Way::ListenPortToTls | Way::WithContext) {
-            resource["listen"] = address(PROXY).to_string().into();
-        }
-        if way == Way::ListenPortToTls {
-            resource["url"] = format!("https://{}", address(ORIGIN_TLS)).into();
-            resource["tls"] = json!({ "ca_file": rig.path("cert.pem") });
-        }
-        if !matches!(way, Way::ListenPort | Way::ListenPortToTls | Way::HttpProxy) {
-            (resource["route"], resource["key"]) =
-                ("/accounts/{account}".into(), "path.account".into());
-            config["leases"]["main"] =
-                json!({ "shards": 64, "budget": { "operation": "1h", "effects": 1_000_000_000 } });
-            config["app"] = json!({ "url": origin });
-            let key = if way == Way::AdmissionByBody { "body.account" } else { "path.account" };
-            config["operations"]["put"] = json!({ "input": { "route": "PUT /accounts/{account}" }, "owner": { "lease": "main", "key": key } });
-        }
-        if way == Way::AdmissionWithJwt {
-            config["tenants"]["jwt"] = json!({ "keys_file": rig.path("public.pem"), "issuer": "bench", "audience": "bench" });
-        }
-        let folder = tempfile::TempDir::new()?;
-        std::fs::write(folder.path().join("picket.yaml"), config.to_string())?;
-        Ok(Self { folder, config })
-    }
-
-    /// `PICKET_BINARY` names another build to measure.
-    pub fn command(&self, member: u16, core: Core) -> Command {
-        let binary = std::env::var_os("PICKET_BINARY")
-            .map_or(PathBuf::from(env!("CARGO_BIN_EXE_picket")), PathBuf::from);
-        let mut command = on(core, binary);
-        command
-            .current_dir(self.folder.path())
-            .env("PICKET_MEMBER", format!("m{member}"))
-            .env("PICKET_LOG_LEVEL", "error");
-        for name in ["inbound", "outbound", "api", "admin"] {
-            command.env(
-                format!("PICKET_LISTEN__{}", name.to_uppercase()),
-                address(port(member, name)).to_string(),
-            );
-        }
-        command.stdout(Stdio::null());
-        command
-    }
-
-    /// Runs a sidecar and waits until it holds everything. `moved` is its port that the load goes to.
-    pub fn lead(&self, member: u16, core: Core, moved: Option<&str>) -> Result<Process> {
-        let process = self.run(member, core, moved)?;
-        let shards = self.config["leases"]["main"]["shards"].as_u64().unwrap_or(1) as usize;
-        wait_for("the leases", || (held(member) == shards).then_some(()))?;
-        Ok(process)
-    }
-
-    pub fn run(&self, member: u16, core: Core, moved: Option<&str>) -> Result<Process> {
-        let moved =
-            moved.map(|name| (format!("PICKET_LISTEN__{name}"), address(PROXY).to_string()));
-        let process = Process(self.command(member, core).arg("run").envs(moved).spawn()?);
-        wait_for_port(port(member, "admin"))?;
-        Ok(process)
-    }
-}
-
-pub fn held(member: u16) -> usize {
-    let status = call(port(member, "admin"), "GET /status", "");
-    status
-        .ok()
-        .and_then(|(status, _)| Some(status["leases"]["main"]["held"].as_array()?.len()))
-        .unwrap_or(0)
-}
-
-/// The one key of the cases in which a request must match a context or a fence.
-pub const FIXED_KEY: &str = "account-1";
-
-fn picket(rig: &Rig, way: Way) -> Result<Running> {
-    let service = Service::new(rig, way)?;
-    let (mut headers, mut kept) = (Vec::new(), Vec::<Box<dyn Any>>::new());
-    let invoke = |member| {
-        call(
-            port(member, "api"),
-            "POST /v1/invocations",
-            &json!({ "lease": "main", "key": FIXED_KEY }).to_string(),
-        )
-    };
-    let text =
-        |value: &Value| value.as_str().map(str::to_owned).context("the invocation was refused");
-    let process = match way {
-        Way::ListenPort | Way::ListenPortToTls => service.lead(0, Core::Proxy, None)?,
-        Way::HttpProxy => service.lead(0, Core::Proxy, Some("OUTBOUND"))?,
-        Way::Admission | Way::AdmissionByBody | Way::AdmissionWithJwt => {
-            headers.extend((way == Way::AdmissionWithJwt).then(|| bearer(rig)).transpose()?);
-            service.lead(0, Core::Proxy, Some("INBOUND"))?
-        }
-        Way::WithContext => {
-            let process = service.lead(0, Core::Proxy, None)?;
-            let (invocation, binding) = invoke(0)?;
-            headers.push(("Picket-Context", text(&invocation["context"])?));
-            kept.push(Box::new(binding));
-            process
-        }
-        Way::Forwarding => {
-            let process = service.run(0, Core::Proxy, Some("INBOUND"))?;
-            call(port(0, "api"), "POST /v1/drain", "")?;
-            kept.push(Box::new(service.lead(1, Core::Others, None)?));
-            process
-        }
-        Way::Gate | Way::GateWithEffects => {
-            kept.push(Box::new(service.lead(1, Core::Others, None)?));
-            let (invocation, _) = invoke(1)?;
-            headers = vec![
-                ("Picket-Fence", text(&invocation["fence"])?),
-                ("Picket-Shard", text(&invocation["shard_name"])?),
-            ];
-            let (listen, upstream) =
-                (address(PROXY).to_string(), format!("http://{}", address(ORIGIN)));
-            Process(
-                service
-                    .command(0, Core::Proxy)
-                    .args(["gate", "origin", "--listen", &listen, "--upstream", &upstream])
-                    .spawn()?,
-            )
-        }
-    };
-    wait_for_port(PROXY)?;
-    kept.push(Box::new(service));
-    Ok(Running { process, headers, absolute: way == Way::HttpProxy, _kept: kept })
-}
-
-fn bearer(rig: &Rig) -> Result<(&'static str, String)> {
-    let claims = json!({ "sub": "tenant-1", "iss": "bench", "aud": "bench", "exp": jsonwebtoken::get_current_timestamp() + 3600 });
-    let token = jsonwebtoken::encode(
-        &Header::new(Algorithm::ES256),
-        &claims,
-        &EncodingKey::from_ec_der(&rig.key.serialize_der()),
-    )?;
-    Ok(("Authorization", format!("Bearer {token}")))
 }

@@ -1,6 +1,6 @@
 //! The table and the chart.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -14,6 +14,8 @@ const END: &str = "<!-- end of benches/proxy -->";
 #[derive(Clone, Copy)]
 pub struct Figures {
     pub micros: f64,
+    /// A part of `micros`.
+    pub elector_micros: f64,
     pub megabytes: f64,
 }
 
@@ -30,15 +32,16 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 impl Figures {
     pub fn median(samples: Vec<Self>) -> Self {
         let of = |field: fn(&Self) -> f64| median(samples.iter().map(field).collect());
-        Self { micros: of(|it| it.micros), megabytes: of(|it| it.megabytes) }
+        Self {
+            micros: of(|it| it.micros),
+            elector_micros: of(|it| it.elector_micros),
+            megabytes: of(|it| it.megabytes),
+        }
     }
 }
 
 pub fn tables(rows: &[Row]) -> String {
-    let proxies: Vec<_> = Proxy::ALL
-        .into_iter()
-        .filter(|proxy| rows.iter().any(|row| row.figures.contains_key(proxy)))
-        .collect();
+    let proxies: BTreeSet<_> = rows.iter().flat_map(|row| row.figures.keys().copied()).collect();
     let line = |first: &str, cell: &dyn Fn(Proxy) -> String, last: &str| {
         format!(
             "| {first} | {} | {last} |\n",
@@ -60,7 +63,14 @@ pub fn tables(rows: &[Row]) -> String {
             &format!("{:.2}", figures[&Proxy::Picket].micros / figures[&Proxy::Haproxy].micros),
         );
     }
-    text + "\n"
+    text += "\n";
+    if let Some(asking) = rows.iter().find_map(|row| row.figures.get(&Proxy::NginxAsking)) {
+        text += &format!(
+            "- **The elector's part** of nginx + elector is {:.1} µs.\n",
+            asking.elector_micros
+        );
+    }
+    text
 }
 
 pub fn write_docs(text: &str, rows: &[Row]) -> Result<()> {

@@ -13,6 +13,7 @@ use tempfile::TempDir;
 pub const ORIGIN: u16 = 17_400;
 pub const ORIGIN_TLS: u16 = 17_401;
 pub const PROXY: u16 = 17_402;
+pub const ELECTOR: u16 = 17_403;
 
 #[derive(Clone, Copy)]
 pub enum Core {

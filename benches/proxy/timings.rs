@@ -8,9 +8,10 @@ use serde_json::json;
 
 use crate::cases::{CASES, Case, SMALL, Way};
 use crate::load;
-use crate::proxies::{Proxy, Service, held, port};
+use crate::proxies::Proxy;
 use crate::report::median;
 use crate::rig::{Core, PROXY, Rig, call, output, setting, wait_for};
+use crate::service::{Service, held, port};
 
 type Timing = fn(&Rig) -> Result<String>;
 

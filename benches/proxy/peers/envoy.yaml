@@ -9,6 +9,10 @@ static_resources:
                 stat_prefix: proxy
                 generate_request_id: false
                 http_filters:
+                  #ask - name: ask
+                  #ask   typed_config:
+                  #ask     "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
+                  #ask     http_service: { server_uri: { uri: "http://elector", cluster: elector, timeout: 10s } }
                   - name: router
                     typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router }
                 route_config:
@@ -31,3 +35,9 @@ static_resources:
         endpoints:
           - lb_endpoints:
               - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: @ORIGIN@ } } }
+    - name: elector
+      load_assignment:
+        cluster_name: elector
+        endpoints:
+          - lb_endpoints:
+              - endpoint: { address: { socket_address: { address: 127.0.0.1, port_value: @ELECTOR@ } } }
