@@ -251,7 +251,8 @@ impl<H: Handler> Connection<H> {
             .auto_date_header(false)
             .serve_connection(
                 TokioIo::new(stream.clone()),
-                service_fn(move |request| self.clone().answer(request)),
+                // Boxed, because each stream's task is moved several times.
+                service_fn(move |request| Box::pin(self.clone().answer(request))),
             );
         stream.flushing(until_closed(pin!(connection), closed, |it| it.graceful_shutdown())).await;
     }

@@ -73,7 +73,6 @@ impl Upstream {
 
     /// Sends the request once, and never again.
     pub async fn forward(&self, request: Request, pass: impl Pass) -> Result<Response, Refusal> {
-        pass.check()?;
         let link = self.link(self.prefers_http2(&request)).await?;
         send(link, request, pass).await
     }
@@ -150,8 +149,10 @@ impl Upstream {
 impl Pool {
     fn take(&mut self, http2: bool) -> Option<Wire> {
         if http2 && !self.lacks_http2 {
-            self.http2.retain_mut(http2::Connection::is_open);
-            return self.http2.iter().find(|it| it.has_room()).map(|it| Wire::Two(it.stream()));
+            // Closed ones are left to the sweep, so that a request need not look at them all.
+            let usable =
+                |it: &mut http2::Connection| (it.is_open() && it.has_room()).then(|| it.stream());
+            return self.http2.iter_mut().find_map(usable).map(Wire::Two);
         }
         loop {
             let mut connection = self.http1.pop()?;
