@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use http::HeaderValue;
+use thread_local::ThreadLocal;
 use tokio::sync::Notify;
 
 use crate::clock::Moment;
@@ -82,7 +83,8 @@ pub struct Tenure {
     closed: OnceLock<Reason>,
     ended: OnceLock<Reason>,
     on_close_or_idle: Notify,
-    on_end: Notify,
+    /// Every request in flight waits here, so each thread has a list, and a lock, of its own.
+    on_end: ThreadLocal<Notify>,
 }
 
 impl Tenure {
@@ -102,7 +104,7 @@ impl Tenure {
             closed: OnceLock::new(),
             ended: OnceLock::new(),
             on_close_or_idle: Notify::new(),
-            on_end: Notify::new(),
+            on_end: ThreadLocal::new(),
         }
     }
 
@@ -137,7 +139,9 @@ impl Tenure {
     pub fn end(&self, reason: Reason) {
         if self.ended.set(reason).is_ok() {
             self.close(reason);
-            self.on_end.notify_waiters();
+            // A thread that adds its list now either is seen here, or sees `ended`.
+            std::sync::atomic::fence(SeqCst);
+            self.on_end.iter().for_each(Notify::notify_waiters);
             self.on_close_or_idle.notify_waiters();
         }
     }
@@ -169,7 +173,9 @@ impl Tenure {
     }
 
     pub async fn ended(&self) -> Reason {
-        until(&self.on_end, || self.ended.get().copied()).await
+        let on_end = self.on_end.get_or_default();
+        std::sync::atomic::fence(SeqCst);
+        until(on_end, || self.ended.get().copied()).await
     }
 }
 
