@@ -1,6 +1,7 @@
 //! A connection's bytes, whether they come over TCP, TLS or a tunnel.
 
 use std::io::{self, ErrorKind, IoSlice};
+use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -198,12 +199,10 @@ impl AsyncWrite for Stream {
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         if data.iter().map(|slice| slice.len()).sum::<usize>() <= SMALL_WRITE {
-            let (mut joined, mut length) = ([0; SMALL_WRITE], 0);
-            for slice in data {
-                joined[length..][..slice.len()].copy_from_slice(slice);
-                length += slice.len();
-            }
-            return self.poll_write(cx, &joined[..length]);
+            let mut space = [MaybeUninit::uninit(); SMALL_WRITE];
+            let mut joined = ReadBuf::uninit(&mut space);
+            data.iter().for_each(|slice| joined.put_slice(slice));
+            return self.poll_write(cx, joined.filled());
         }
         let written = Pin::new(&mut self.io).poll_write_vectored(cx, data);
         self.note_write(written)
