@@ -105,7 +105,7 @@ impl Outbound {
             .member
             .process(target.resource.lease)
             .expect("the config gives tcp:// a process lease");
-        let pass = process.pass(client, Use::Tunnel)?;
+        let pass = process.pass(client, Use::Tunnel).await?;
         Ok((target.upstream.stream().await?, pass))
     }
 

@@ -79,7 +79,7 @@ impl Outbound {
                 } else {
                     patience.map_or(Use::Read, Use::Write)
                 };
-                Some(Permit::Process(process.pass(client, usage)?))
+                Some(Permit::Process(process.pass(client, usage).await?))
             }
             None => {
                 let invocation = headers::context(request.headers())

@@ -66,6 +66,12 @@ impl Pass for Permit {
         }
     }
 
+    fn caller_left(&self) {
+        if let Self::Process(pass) = self {
+            pass.caller_left();
+        }
+    }
+
     fn settle(self, outcome: Outcome) {
         match self {
             Self::Process(pass) => pass.settle(outcome),

@@ -5,7 +5,7 @@ use picket::clock::Moment;
 use super::{LONG_TTL, SHORT_TTL, Workers, api, block_store};
 use crate::support::http::{Raw, Reply};
 use crate::support::picket::Picket;
-use crate::support::resource::answer;
+use crate::support::resource::{Hold, answer};
 use crate::support::wait::{pause, wait_until};
 
 const AWAITING: &str = r#"picket_awaiting_rejoin{lease="leader"}"#;
@@ -197,6 +197,48 @@ async fn a_start_hook_that_keeps_the_fence_cuts_nothing_and_one_that_comes_first
     hook(&a, Moment::now()).await.ok();
     assert!(workers.write(&a).await > old);
     hook(&a, Moment { nanos: u64::MAX }).await.assert_refused(400, "bad-request");
+}
+
+/// Leaves a write on its way, as a process that crashes does.
+async fn crash_in_a_write(workers: &Workers, member: &Picket) -> Hold {
+    let hold = workers.resource.hold("/slow");
+    let mut connection = Raw::connect(member.host.at(27420)).await;
+    connection.send("PUT /slow HTTP/1.1\r\nHost: reports\r\nContent-Length: 3\r\n\r\nold").await;
+    workers.resource.wait_for(|it| it.complete).await;
+    hold
+}
+
+#[tokio::test]
+async fn a_restarted_process_is_held_until_its_predecessors_write_has_landed() {
+    let workers = Workers::new(LONG_TTL).await;
+    let (a, fence) = workers.leader().await;
+    let hold = crash_in_a_write(&workers, &a).await;
+
+    let hooked = api(&a, "POST", &format!("rejoin?started_ns={}", Moment::now().nanos), "").spawn();
+    a.wait_for_log("a rejoin waits for earlier writes").await;
+    let read = workers.call(&a, "GET", "/other").spawn();
+    pause().await;
+    assert_eq!(workers.resource.arrivals().len(), 1);
+
+    drop(hold);
+    hooked.await.unwrap().ok();
+    assert_eq!(read.await.unwrap().status, 404);
+    assert_eq!(workers.write(&a).await, fence);
+}
+
+#[tokio::test]
+async fn a_process_that_overtook_its_predecessors_write_before_its_hook_is_restarted() {
+    let mut workers = Workers::new(LONG_TTL).await;
+    // So that the crash has been noticed once a later request is answered.
+    workers.yaml += "\nthreads: 1\n";
+    let (a, _) = workers.leader().await;
+    let hold = crash_in_a_write(&workers, &a).await;
+
+    let started = Moment::now();
+    assert_eq!(workers.call(&a, "GET", "/other").send().await.status, 404);
+    drop(hold);
+    hook(&a, started).await.assert_refused(503, "not-holder");
+    workers.assert_blocked(&a).await;
 }
 
 #[tokio::test]

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use parking_lot::RwLock;
+use tokio::sync::watch;
 
 pub use self::rejoin::Rejoiner;
 use self::run::Run;
@@ -31,6 +32,8 @@ pub struct Process {
     memory: Option<PathBuf>,
     pin: RwLock<Pin>,
     rejoining: tokio::sync::Mutex<()>,
+    /// Each rejoin that is under way holds a receiver.
+    rejoins: watch::Sender<()>,
     longest_request: Duration,
     ttl: Duration,
 }
@@ -75,6 +78,7 @@ impl Process {
             memory,
             pin: RwLock::new(Pin { state: State::Fresh, first_client: 0 }),
             rejoining: tokio::sync::Mutex::default(),
+            rejoins: watch::Sender::new(()),
             longest_request: requests.max().unwrap_or_default(),
             ttl: config.store.ttl,
         };
@@ -90,7 +94,11 @@ impl Process {
     }
 
     /// Leave for one request or connection of the process. The first pins it to the tenure.
-    pub fn pass(&self, client: &Client, usage: Use) -> Result<ProcessPass, Refusal> {
+    pub async fn pass(&self, client: &Client, usage: Use) -> Result<ProcessPass, Refusal> {
+        // A start hook runs beside the new process, which must not overtake the old one's writes.
+        if !self.rejoins.is_closed() {
+            Box::pin(self.rejoins.closed()).await;
+        }
         // Given under the lock, so that a rejoin knows of every pass.
         let pass = |run: Arc<Run>| run.pass(usage).ok_or_else(|| self.spent());
         let pin = self.pin.read();

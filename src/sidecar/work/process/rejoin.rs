@@ -29,6 +29,7 @@ impl Process {
 
     /// Returns once the earlier work can do no harm.
     pub async fn rejoin(&self, by: Rejoiner) -> Result<(), Refusal> {
+        let _holds_requests = self.rejoins.subscribe();
         let _one_at_a_time = self.rejoining.lock().await;
         let state = self.pin.read().state.clone();
         match state {
@@ -54,7 +55,9 @@ impl Process {
             // The new process was the first to use this tenure, so there is no earlier work.
             return Ok(());
         }
-        let keeps_fence = run.settles_within(self.longest_request).await && !run.tenure.is_closed();
+        let keeps_fence = run.settles_within(self.longest_request).await
+            && !run.tenure.is_closed()
+            && !matches!(by, Rejoiner::Hook { started } if run.may_have_overtaken(started));
         match (by == Rejoiner::Exec, keeps_fence) {
             (false, true) => {}
             // A command's fence is in its environment, so a fresh fence needs a fresh command.

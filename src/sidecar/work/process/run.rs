@@ -16,6 +16,8 @@ pub(super) struct Run {
     pub began: Moment,
     /// When the latest pass was given. The lock of the process's pin orders it.
     used_nanos: AtomicU64,
+    /// When the latest write ended whose caller had gone.
+    orphan_nanos: AtomicU64,
     /// Each unanswered write holds a receiver.
     writes: watch::Sender<()>,
     in_doubt: AtomicBool,
@@ -36,6 +38,7 @@ impl Run {
             tenure,
             began: Moment::now(),
             used_nanos: AtomicU64::new(0),
+            orphan_nanos: AtomicU64::new(0),
             writes: watch::Sender::new(()),
             in_doubt: AtomicBool::new(false),
         })
@@ -50,15 +53,24 @@ impl Run {
             Use::Write(patience) => Some((patience, work, self.writes.subscribe())),
             Use::Read | Use::Tunnel => None,
         };
-        Some(ProcessPass { run: self, write, may_write: usage != Use::Read })
+        let may_write = usage != Use::Read;
+        Some(ProcessPass { run: self, write, may_write, is_orphan: AtomicBool::new(false) })
     }
 
     pub fn last_used(&self) -> Moment {
         Moment { nanos: self.used_nanos.load(Relaxed) }
     }
 
+    /// Whether a process that started then has been served, and its predecessor's write ended later.
+    pub fn may_have_overtaken(&self, started: Moment) -> bool {
+        started <= self.last_used() && started.nanos <= self.orphan_nanos.load(SeqCst)
+    }
+
     /// Waits for the writes so far, and says whether the outcome of each is known.
     pub async fn settles_within(&self, patience: Duration) -> bool {
+        if !self.writes.is_closed() {
+            tracing::info!("a rejoin waits for earlier writes, for at most {patience:?}");
+        }
         timeout(patience, self.writes.closed()).await.is_ok() && !self.in_doubt.load(SeqCst)
     }
 }
@@ -67,6 +79,7 @@ pub struct ProcessPass {
     run: Arc<Run>,
     write: Option<(Duration, Work, watch::Receiver<()>)>,
     may_write: bool,
+    is_orphan: AtomicBool,
 }
 
 impl ProcessPass {
@@ -93,7 +106,14 @@ impl Pass for ProcessPass {
         self.write.as_ref().map(|(patience, ..)| *patience)
     }
 
+    fn caller_left(&self) {
+        self.is_orphan.store(true, Relaxed);
+    }
+
     fn settle(self, outcome: Outcome) {
+        if self.may_write && self.is_orphan.load(Relaxed) {
+            self.run.orphan_nanos.fetch_max(Moment::now().nanos, SeqCst);
+        }
         if self.may_write && matches!(outcome, Outcome::Unknown | Outcome::Abandoned) {
             self.run.in_doubt.store(true, SeqCst);
         }
