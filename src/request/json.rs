@@ -46,7 +46,7 @@ impl<'de> Visitor<'de> for Member<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
         let (mut found, mut seen) = (None, false);
         while let Some(Name(name)) = object.next_key()? {
-            if name.eq_ignore_ascii_case(self.0) && std::mem::replace(&mut seen, true) {
+            if same_but_for_case(&name, self.0) && std::mem::replace(&mut seen, true) {
                 return Err(A::Error::custom(format!("the member `{}` appears twice", self.0)));
             }
             if name == self.0 {
@@ -57,6 +57,17 @@ impl<'de> Visitor<'de> for Member<'_> {
         }
         Ok(found)
     }
+}
+
+/// By Unicode's cases, as in Go, where the long `ſ` is an `s` and the Kelvin sign a `k`.
+fn same_but_for_case(a: &str, b: &str) -> bool {
+    if a.is_ascii() && b.is_ascii() {
+        return a.eq_ignore_ascii_case(b);
+    }
+    let fold = |letter: char| letter.to_lowercase().flat_map(char::to_uppercase);
+    let mut others = b.chars();
+    a.chars().all(|letter| others.next().is_some_and(|other| fold(letter).eq(fold(other))))
+        && others.next().is_none()
 }
 
 #[cfg(test)]
@@ -86,6 +97,20 @@ mod tests {
             "id=1",
         ] {
             assert!(id(body).is_err(), "{body}");
+        }
+    }
+
+    #[test]
+    fn a_name_is_given_twice_if_only_its_case_differs_in_any_alphabet() {
+        let find = |name: &str, other: &str| {
+            super::find(format!(r#"{{"{name}": 1, "{other}": 2}}"#).as_bytes(), &[name.into()])
+        };
+        for (name, other) in [("sku", "ſku"), ("sku", r"s\u212au"), ("clé", "CLÉ")] {
+            assert!(find(name, other).is_err(), "{other}");
+        }
+        for (name, other) in [("clé", "cle"), ("clé", "clés"), ("clés", "clé"), ("maße", "masse")]
+        {
+            assert_eq!(find(name, other), Ok(Some("1".into())), "{other}");
         }
     }
 }
