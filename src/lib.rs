@@ -22,9 +22,16 @@ pub mod tls;
 pub mod verify;
 mod wait;
 
-// The simulation is among the unit tests, so that no other build has its clock or its way in.
-#[cfg(test)]
+// Tests that reach inside the crate. No ordinary build has them, or the simulation's clock.
+#[cfg(any(test, feature = "fuzz"))]
 extern crate self as picket;
+#[cfg(any(test, feature = "fuzz"))]
+#[path = "../tests/fuzz/properties/mod.rs"]
+pub mod properties;
 #[cfg(test)]
 #[path = "../tests/simulation/mod.rs"]
 mod simulation;
+#[cfg(any(test, feature = "fuzz"))]
+#[allow(dead_code, unused_imports, reason = "tests/it uses the rest")]
+#[path = "../tests/it/ownership/world/mod.rs"]
+mod world;

@@ -87,32 +87,3 @@ fn malformed(cause: &str) -> Refusal {
         "The stamp is malformed: {cause}. The request was not sent. Leave stamping to the sidecar."
     ))
 }
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn the_resource_gets_the_very_stamp_that_was_checked_and_no_other(
-            fence in "[0+ ]?[0-9]{1,20}",
-            shard in "a/[bc]/[0+]?[0-9]{1,2}",
-            others in prop::collection::vec(("picket[-_](fence|shard|context)", "[0-9]"), 0..3),
-        ) {
-            let lines = [("picket-fence".into(), fence), ("picket-shard".into(), shard)];
-            let line = |(name, value): (String, String)| (name.parse().unwrap(), value.parse().unwrap());
-            let mut headers: HeaderMap = lines.into_iter().chain(others).map(line).collect();
-            if let Ok(stamp) = (Stamps { prefix: "a/b/".into(), shards: 64 }).read(&mut headers) {
-                let stamp = stamp.unwrap();
-                prop_assert!(stamp.shard < 64);
-                prop_assert_eq!(headers.len(), 2);
-                prop_assert_eq!(&headers[FENCE], &stamp.fence.to_string());
-                prop_assert_eq!(&headers[SHARD], &shard_name("a", "b", stamp.shard));
-            }
-        }
-    }
-}

@@ -148,8 +148,6 @@ pub(crate) fn remove_where(headers: &mut HeaderMap, mut unwanted: impl FnMut(&st
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
     fn map(pairs: &[(&str, &str)]) -> HeaderMap {
@@ -195,20 +193,5 @@ mod tests {
         ]);
         remove_hop_by_hop(&mut headers);
         assert_eq!(headers, HeaderMap::new());
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn no_context_survives_in_baggage_but_the_one_that_picket_sets(
-            lines in prop::collection::vec("(picket|%70icket|[ ,;=a%]|[ -~]){0,12}", 0..4),
-        ) {
-            let mut headers = map(&lines.iter().map(|line| ("baggage", line.as_str())).collect::<Vec<_>>());
-            remove_stamps(&mut headers);
-            prop_assert_eq!(context(&headers), None);
-            set_context(&mut headers, HeaderValue::from_static("ours"));
-            prop_assert_eq!(context_in_baggage(&headers).collect::<Vec<_>>(), [b"ours"]);
-        }
     }
 }

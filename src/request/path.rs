@@ -169,8 +169,6 @@ fn fit(route: &Route, reading: &Reading<'_>, extent: Extent, same: Same) -> Opti
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
     fn account(raw: &str, extent: Extent) -> Result<Option<Vec<u8>>, Code> {
@@ -219,24 +217,6 @@ mod tests {
     fn other_paths_do_not_match() {
         for raw in ["/", "/accounts", "/accounts/a/b", "/accountsx/a"] {
             assert_eq!(account(raw, Extent::Whole), Ok(None), "{raw}");
-        }
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn an_encoded_key_comes_back_whole_or_is_refused(key in prop::collection::vec(any::<u8>(), 1..12)) {
-            let encoded = percent_encoding::percent_encode(&key, percent_encoding::NON_ALPHANUMERIC);
-            let found = account(&format!("/accounts/{encoded}"), Extent::Whole);
-            prop_assert!(found == Ok(Some(key)) || found == Err(Code::AmbiguousRequest));
-        }
-
-        #[test]
-        fn a_whole_match_is_never_missed_as_a_prefix(raw in "(/|accounts|a|\\.|%2F|%2e|;|%|\\\\){0,10}") {
-            if let Ok(Some(_)) = account(&raw, Extent::Whole) {
-                prop_assert_ne!(account(&raw, Extent::Prefix), Ok(None));
-            }
         }
     }
 }

@@ -16,7 +16,7 @@ use super::resource::Access;
 use super::sidecar::{Sender, Sidecar};
 use super::tasks::{Host, sleep, spawn, world};
 use super::wire::{Answer, call, exchange, lag, mishap};
-use super::world::{RENEW, TTL};
+use crate::world::{RENEW, TTL};
 
 #[derive(Default)]
 pub struct Service {

@@ -9,7 +9,7 @@ use super::Flaw;
 use super::story::{Story, any_member};
 use super::tasks::{now, world};
 use super::wire::up_to;
-use super::world::{Link, RENEW, TTL, World};
+use crate::world::{Link, RENEW, TTL, World};
 
 const MOST_MEMBERS: usize = 4;
 

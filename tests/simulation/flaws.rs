@@ -5,7 +5,7 @@ use std::cell::Cell;
 use picket::ownership::protocol::{Reply, Request};
 use picket::store::{Kind, Swap};
 
-use super::world::{LIFETIME, MemoryStore, World};
+use crate::world::{LIFETIME, MemoryStore, World};
 
 thread_local! {
     /// The one that the story on this thread has.

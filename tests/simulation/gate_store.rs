@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use super::tasks::{sleep, world};
 use super::wire::{lag, mishap, up_to};
-use super::world::RENEW;
+use crate::world::RENEW;
 
 pub struct GateStore;
 

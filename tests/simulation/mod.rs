@@ -1,5 +1,5 @@
 //! Random faults against the real protocol, sidecar and gate, in simulated time. docs/protocol.md
-//! says what is real, what is checked, and how to run other seeds. A lone seed prints what happens.
+//! says what is real and what is checked. A lone seed in `SIMULATION_SEEDS` prints what happens.
 
 mod contexts;
 mod faults;
@@ -12,9 +12,6 @@ mod sidecar;
 mod story;
 pub mod tasks;
 mod wire;
-#[allow(dead_code, unused_imports, reason = "tests/it uses the rest")]
-#[path = "../it/ownership/world/mod.rs"]
-mod world;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -28,7 +25,7 @@ use story::Story;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const SEEDS: Range<u64> = 0..2000;
-const FAULTS_END: Duration = world::TTL.saturating_mul(4);
+const FAULTS_END: Duration = crate::world::TTL.saturating_mul(4);
 
 const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)

@@ -13,8 +13,8 @@ use super::resource::Access;
 use super::sidecar::{Sender, Sidecar};
 use super::tasks::sleep;
 use super::wire::{Answer, lag, mishap, up_to};
-use super::world::{RENEW, TTL};
 use super::{Flaw, ms};
+use crate::world::{RENEW, TTL};
 
 pub struct Pod {
     /// It may be restarted while the application runs on.

@@ -21,7 +21,7 @@ use super::gate::Gate;
 use super::resource::Access;
 use super::tasks::{Host, world};
 use super::wire::{Answer, call, exchange, lag};
-use super::world::TTL;
+use crate::world::TTL;
 
 pub struct Sidecar {
     /// Among the world's members.

@@ -18,8 +18,8 @@ use super::processes::Pod;
 use super::resource::{Access, MAX_REQUEST_TIME};
 use super::sidecar::Sidecar;
 use super::tasks::{self, Host, now, world};
-use super::world::{CLEANUP, LEASE, Link, RENEW, TTL, World, settings};
 use super::{FAULTS_END, Flaw, ms};
+use crate::world::{CLEANUP, LEASE, Link, RENEW, TTL, World, settings};
 
 /// The default times allow for 14% either way.
 const DRIFT_PPM: i64 = 100_000;

@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 use picket::clock::Moment;
 
-use super::world::World;
+use crate::world::World;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Host {

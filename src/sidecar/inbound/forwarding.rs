@@ -22,6 +22,7 @@ const LAST_ANSWERS: Duration = Duration::from_secs(1);
 
 /// `Picket-Forwarded: TOKEN;FENCE;HOPS;TENANT`. The token is the receiver's own, read from the
 /// store, so it shows both that the sender is a member and that it has reached the one it meant.
+#[derive(Debug, PartialEq)]
 pub struct Forwarded {
     pub fence: Fence,
     pub hops: u8,
@@ -53,6 +54,14 @@ impl Forwarded {
         Some(Self { fence, hops, tenant })
     }
 
+    pub fn header(&self, token: &Secret) -> Result<HeaderValue, Refusal> {
+        let mut header = format!("{};{};{};", token.0, self.fence, self.hops).into_bytes();
+        header.extend(self.tenant.iter().flat_map(HeaderValue::as_bytes));
+        header.try_into().map_err(|_| {
+            Code::NoOwner.because("The owner's record in the store is damaged. Nothing ran.")
+        })
+    }
+
     pub async fn send(
         self,
         link: Link,
@@ -60,11 +69,7 @@ impl Forwarded {
         peer: Arc<Peer>,
         ownership: Arc<Ownership>,
     ) -> Result<Response, Refusal> {
-        let mut header = format!("{};{};{};", peer.token.0, self.fence, self.hops).into_bytes();
-        header.extend(self.tenant.iter().flat_map(HeaderValue::as_bytes));
-        let header = header.try_into().map_err(|_| {
-            Code::NoOwner.because("The owner's record in the store is damaged. Nothing ran.")
-        })?;
+        let header = self.header(&peer.token)?;
         request.headers_mut().insert(headers::FORWARDED, header);
         forwarding::send(
             link,

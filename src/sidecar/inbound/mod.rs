@@ -1,6 +1,6 @@
 //! Callers' requests: an operation runs on its key's owner, and anything else passes through.
 
-mod forwarding;
+pub(crate) mod forwarding;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

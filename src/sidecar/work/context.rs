@@ -39,7 +39,7 @@ impl Contexts {
         self.next_serial.fetch_add(1, Relaxed)
     }
 
-    pub(super) fn token(&self, serial: u64) -> HeaderValue {
+    pub fn token(&self, serial: u64) -> HeaderValue {
         let mac = self.mac_of(serial);
         let token: Token = [
             self.issuer,
@@ -92,8 +92,6 @@ impl Contexts {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
     #[test]
@@ -103,17 +101,5 @@ mod tests {
         assert_eq!(refusal(ours.token(7).as_bytes()).code, Code::Revoked);
         assert!(refusal(theirs.token(7).as_bytes()).detail.contains("another sidecar"));
         assert!(refusal(b"guess").detail.contains("not one that picket issued"));
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn a_token_with_any_digit_changed_is_worthless(serial: u64, at in 0..64usize, digit in "[0-9a-f]") {
-            let contexts = Contexts::default();
-            let mut text = contexts.token(serial).as_bytes().to_vec();
-            let unchanged = std::mem::replace(&mut text[at], digit.as_bytes()[0]) == text[at];
-            prop_assert_eq!(contexts.verify(&text).ok(), unchanged.then_some(serial));
-        }
     }
 }

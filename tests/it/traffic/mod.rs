@@ -5,7 +5,6 @@ mod framing;
 mod hangups;
 mod http2;
 mod limits;
-mod parsers;
 mod protection;
 mod queues;
 mod streams;
