@@ -21,7 +21,7 @@ pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
 pub struct Body {
     ready: Bytes,
     rest: Rest,
-    /// Dropped with the body, once the request has been passed on.
+    /// Kept until the whole request has been passed on.
     pub(super) unsent: Option<Unsent>,
 }
 

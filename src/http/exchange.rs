@@ -10,6 +10,7 @@ use http::response::Parts;
 use http::{StatusCode, Version};
 use tokio::time::timeout;
 
+use super::caller::Unsent;
 use super::link::{Link, Sent};
 use super::{Body, BodyError, Code, Outcome, Pass, Refusal, Request, Response, headers, tunnel};
 
@@ -22,9 +23,10 @@ pub async fn send(
     // Connecting may have taken a while.
     pass.check()?;
     let upgrade = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
+    let unsent = request.body_mut().unsent.take();
     link.begin(request);
     let mut watched = Watched(Some(Exchange { link, pass, doubtful: false }));
-    let head = watched.get().head().await;
+    let head = watched.get().head(unsent).await;
     let mut exchange = watched.0.take().expect("only a drop empties it");
     let mut head = match head {
         Ok(head) => head,
@@ -96,8 +98,14 @@ pub(super) async fn guarded<T>(
 }
 
 impl<P: Pass> Exchange<P> {
-    async fn head(&mut self) -> Result<Parts, Failure> {
-        let head = guarded(&self.pass, |cx| self.link.poll_head(cx)).await;
+    async fn head(&mut self, mut unsent: Option<Unsent>) -> Result<Parts, Failure> {
+        let head = guarded(&self.pass, |cx| {
+            let head = self.link.poll_head(cx);
+            // hyper lets go of a body while the end of it is still in its buffer.
+            unsent.take_if(|_| self.link.sent() == Sent::Whole);
+            head
+        })
+        .await;
         match (&head, self.link.sent(), self.pass.patience()) {
             // There is nothing left to block, and the answer is the honest thing to give.
             (Err(Failure::Withdrawn), Sent::Whole, Some(patience)) => {

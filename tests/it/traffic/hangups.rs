@@ -1,6 +1,6 @@
 //! A client that has only finished sending is answered, and one that has gone is noticed.
 
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
 use crate::support::wait::pause;
@@ -79,6 +79,26 @@ async fn a_request_that_is_no_operation_arrives_although_its_client_leaves_at_on
         legs.sidecar.thaw();
         let (mut server, _) = server.request().await;
         server.read_until("hi").await;
+        server.send(OK).await;
+    }
+}
+
+#[tokio::test]
+async fn a_body_arrives_whole_although_its_client_has_left_and_the_server_reads_late() {
+    let (server, legs) = Puppet::start().await;
+    let mut waiting = Vec::new();
+    // One of these is just over what the kernel takes, so that picket is left holding its end.
+    for length in (2 << 20..5 << 20).step_by(128 << 10) {
+        let head = format!("Content-Length: {length}\r\n\r\n");
+        let mut client = legs.send(ListenPort, "PUT", &head).await;
+        waiting.push((server.request().await.0, length as u64));
+        tokio::spawn(async move { client.send(vec![b'x'; length]).await });
+    }
+    pause().await;
+    for (mut server, length) in waiting {
+        let mut body = (&mut server.stream).take(length);
+        let arrived = within("the body", tokio::io::copy(&mut body, &mut tokio::io::sink())).await;
+        assert_eq!(arrived.unwrap(), length);
         server.send(OK).await;
     }
 }
