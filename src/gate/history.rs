@@ -7,16 +7,22 @@
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+use crate::clock::Moment;
 use crate::config::{Config, Resource};
 use crate::ownership::records::{self, ShardRecord};
 use crate::store::{self, Change, Kind, Name, Record, Store, StoreError, Swap, Version};
+
+/// Each refused request causes a read, so not every read may be logged.
+const REPORT_EVERY: Duration = Duration::from_secs(10);
 
 /// A shard's newest fence and its holder, as they lie in the file. Zero is none.
 type Grant = [u64; 2];
@@ -25,12 +31,19 @@ pub struct History {
     store: Arc<dyn Store>,
     lease: String,
     fence_offset: u64,
-    file: File,
+    path: PathBuf,
+    /// `None` while observing: a trial with the wrong store or offset must leave nothing behind.
+    file: Option<File>,
     grants: Mutex<Vec<Grant>>,
+    next_report: Mutex<Moment>,
 }
 
 impl History {
-    pub fn open(config: &Config, resource: &Resource) -> anyhow::Result<Arc<dyn Store>> {
+    pub fn open(
+        config: &Config,
+        resource: &Resource,
+        observe: bool,
+    ) -> anyhow::Result<Arc<dyn Store>> {
         let lease = &config.leases[resource.lease];
         let name = format!("gate.{}.{}.{}.fences", resource.name, config.service, lease.name);
         let path = config.state_dir.join(name);
@@ -42,8 +55,10 @@ impl History {
             store: store::open(&config.store, &config.service)?,
             lease: lease.name.clone(),
             fence_offset: config.store.fence_offset,
-            file,
+            path,
+            file: (!observe).then_some(file),
             grants: Mutex::new(words.as_chunks().0.to_vec()),
+            next_report: Mutex::default(),
         }))
     }
 
@@ -73,7 +88,9 @@ impl History {
         if grant != known {
             grants[shard] = grant;
             let (bytes, offset) = (grant.map(u64::to_le_bytes), shard * size_of::<Grant>());
-            if let Err(error) = self.file.write_all_at(bytes.as_flattened(), offset as u64) {
+            if let Some(file) = &self.file
+                && let Err(error) = file.write_all_at(bytes.as_flattened(), offset as u64)
+            {
                 tracing::warn!("cannot note a fence in state_dir: {error}");
             }
         }
@@ -87,13 +104,26 @@ impl History {
         let (before, mut went_back) = (self.grants.lock().clone(), false);
         let found = call.await?.into_iter();
         let found = found.filter_map(|record| self.vet(record, &before, &mut went_back)).collect();
-        if went_back && let Some([highest, _]) = self.grants.lock().iter().max() {
-            tracing::error!(
-                "the store gives out old fences again, so it was restored or replaced, and they are \
-                 refused. Add {highest} or more to store.fence_offset, for every member and gate"
-            );
+        if went_back {
+            self.report();
         }
         Ok(found)
+    }
+
+    fn report(&self) {
+        let (now, mut next) = (Moment::now(), self.next_report.lock());
+        if now < *next {
+            return;
+        }
+        *next = now + REPORT_EVERY;
+        let highest = self.grants.lock().iter().map(|[fence, _]| *fence).max().unwrap_or_default();
+        tracing::error!(
+            "the store gives out old fences again, and they are refused: it was restored or replaced, or \
+             the offset was lowered. Add {highest} or more to store.fence_offset, for every member and \
+             gate. Only if the resource has no data from the earlier fences, stop the gate and delete {} \
+             instead",
+            self.path.display()
+        );
     }
 }
 

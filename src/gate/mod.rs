@@ -69,7 +69,7 @@ pub async fn run(
     let port = Port::bind(options.listen, "--listen")?;
     let admin_port = admin_port(config, options.admin)?;
 
-    let store = History::open(config, resource)?;
+    let store = History::open(config, resource, options.observe)?;
     let announcement = Announcement::new(config, resource, lock.id(), options.replace);
     let (mut follower, lookups) =
         Follower::new(config, resource, store.clone(), shards.clone(), announcement);

@@ -115,17 +115,17 @@ impl Shard {
             match self.enter(fence, is_write) {
                 Ok(ticket) => return Ok(ticket),
                 Err(Verdict::Unseen) if !looked => tokio::select! {
-                biased;
-                                    () = changed => {}
-                                    read = &mut lookup => looked = read.map(|()| true)?,
-                                },
+                    biased;
+                    () = changed => {}
+                    read = &mut lookup => looked = read.map(|()| true)?,
+                },
                 Err(Verdict::Draining(until)) => {
                     let left = until.map_or(Duration::MAX, |until| until - Moment::now());
                     tokio::select! {
-                    biased;
-                                            () = changed => {}
-                                            () = sleep(left) => {}
-                                        }
+                        biased;
+                        () = changed => {}
+                        () = sleep(left) => {}
+                    }
                 }
                 Err(_) => return Err(self.refuse(fence)),
             }
@@ -156,8 +156,9 @@ impl Shard {
             Verdict::Closed => Code::Unreachable
                 .because("The gate is stopping. The request was not sent, so it is safe to retry."),
             Verdict::Unseen => Code::UnknownFence.because(format!(
-                "The store has not granted fence {fence} for shard {index}. The request was not sent. \
-                 Give the gate and the sidecars the same store and the same store.fence_offset."
+                "The gate knows of no grant of fence {fence} for shard {index}. The request was not sent. \
+                 Give the gate and the sidecars the same store and the same store.fence_offset. If they \
+                 have, that store has gone back: see the gate's log."
             )),
             _ => Code::StaleFence.because(format!(
                 "Fence {fence} is out of date: shard {index} has changed hands since. The request was \

@@ -11,7 +11,7 @@ use crate::ownership::records::{self, ShardRecord};
 use crate::ownership::{Reason, Stance, Tenure};
 use crate::store::Version;
 
-/// A rebalance has at most this many of a member's shards out of service at once, so that each waits briefly.
+/// A rebalance takes at most this many of a member's shards out of service, so each waits briefly.
 const MOVES_AT_ONCE: usize = 16;
 /// The same for a member that is leaving, which is in more of a hurry.
 const WITHDRAWN_AT_ONCE: usize = 64;

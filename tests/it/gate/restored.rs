@@ -1,8 +1,10 @@
 //! A store that goes back while no member runs, so that only the gate can know.
 
+use std::time::Instant;
+
 use picket::ownership::records::SessionId;
 
-use super::Scene;
+use super::{Scene, yaml};
 
 impl Scene {
     /// The next write gets `version`.
@@ -63,4 +65,34 @@ async fn a_deleted_store_takes_no_gate_back_and_the_offset_in_its_log_mends_it()
         picket.restart().await;
     }
     scene.put(member.wait_for_fence("accounts", 0).await, "/x", "new").send().await.ok();
+}
+
+#[tokio::test]
+async fn a_wrong_offset_is_forgotten_after_a_trial_and_otherwise_with_the_file_that_the_log_names()
+{
+    for flags in [&["--observe"][..], &[]] {
+        let right = yaml(1, "");
+        let mut scene = Scene::with(format!("{right}store: {{ fence_offset: 1000 }}"), flags).await;
+        let fence = scene.grant().await;
+        scene.put(fence + 1000, "/x", "").send().await.ok();
+        scene.gate.wait_for_metric(r#"picket_gate_passed_total{resource="ledger"}"#, 1.0).await;
+        scene.gate.terminate().await;
+
+        let began = Instant::now();
+        let gate = scene.site.member("gate", &right);
+        scene.gate = gate.gate("ledger", &scene.resource.url(), &[]).await;
+        if flags.is_empty() {
+            for _ in 0..5 {
+                scene.put(fence, "/x", "").send().await.assert_refused(403, "unknown-fence");
+            }
+            scene.gate.terminate().await;
+            let log = scene.gate.log();
+            let advice: Vec<_> = log.split("stop the gate and delete ").skip(1).collect();
+            assert!(advice.len() as u64 <= 1 + began.elapsed().as_secs() / 10, "{log}");
+            let file = advice[0].split_once(" instead").unwrap().0;
+            std::fs::remove_file(scene.site.path().join(file)).unwrap();
+            scene.gate.restart().await;
+        }
+        scene.put(fence, "/x", "").send().await.ok();
+    }
 }
