@@ -14,7 +14,7 @@ use crate::http::{Code, Request};
 use crate::sidecar::inbound::forwarding::Forwarded;
 use crate::sidecar::work::Contexts;
 
-pub const BAGGAGE: &str = "(picket|%70icket|[ ,;=a%\n]|[ -~]){0,24}";
+pub const BAGGAGE: &str = "(picket|%70icket|[ \t,;=a%\n]|[ -~]){0,24}";
 pub const CHANGE: &str = "(?s-u)[\0-\x40][\0-\x02][0-9a-fA-G]{0,2}";
 pub const STAMP: &str = "(picket-fence:[0+ ]?[0-9]{1,20}\n)?picket-shard:a/[bc]/[0+]?[0-9]{1,2}\
                          (\n(picket[-_.](fence|shard|tenant|context)|baggage):(picket=)?[0-9]){0,2}";
