@@ -19,7 +19,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::cases::{CASES, Case, Way};
-use crate::proxies::Proxy;
+use crate::proxies::{Proxy, Running};
 use crate::report::{Figures, Row};
 use crate::rig::{Rig, output, setting};
 
@@ -74,26 +74,30 @@ fn isolate(words: &[String]) -> Result<bool> {
         .into())
 }
 
-/// Rounds are interleaved, so that a change in the machine's speed falls on every proxy alike.
+/// Each round has fresh processes, and begins with a second's warm-up.
 fn measure(rig: &Rig, case: &Case) -> Result<BTreeMap<Proxy, Figures>> {
-    let mut samples = BTreeMap::<_, Vec<_>>::new();
+    let proxies: Vec<_> =
+        case.peers.iter().chain([&Proxy::Picket]).filter(|it| it.is_at_hand()).collect();
+    let mut rounds = Vec::new();
     for _ in 0..setting("ROUNDS", 5) {
-        for proxy in case.peers.iter().chain([&Proxy::Picket]).filter(|proxy| proxy.is_at_hand()) {
-            let running = proxy.start(rig, case)?;
-            load::run(rig, case, &running, 1)?;
-            let before = running.cpu()?;
-            let requests = load::run(rig, case, &running, setting("SECONDS_A_ROUND", 2))?;
-            let after = running.cpu()?;
+        let running = proxies.iter().map(|it| it.start(rig, case)).collect::<Result<Vec<_>>>()?;
+        load::run(rig, case, &running, 1)?;
+        let before = running.iter().map(Running::cpu).collect::<Result<Vec<_>>>()?;
+        let requests = load::run(rig, case, &running, setting("SECONDS_A_ROUND", 2))?;
+        let mut round = BTreeMap::new();
+        for (index, proxy) in proxies.iter().enumerate() {
+            let (before, after, requests) = (before[index], running[index].cpu()?, requests[index]);
             let [own, elector_micros] =
                 [0, 1].map(|it| (after[it] - before[it]).as_secs_f64() * 1e6 / requests as f64);
-            let micros = own + elector_micros;
+            let (micros, megabytes) = (own + elector_micros, running[index].peak_megabytes()?);
             eprintln!("{}: {}: {micros:.1} µs, {requests} requests", case.name, proxy.name());
-            samples.entry(*proxy).or_default().push(Figures {
-                micros,
-                elector_micros,
-                megabytes: running.peak_megabytes()?,
-            });
+            round.insert(**proxy, Figures { micros, elector_micros, megabytes });
         }
+        rounds.push(round);
     }
-    Ok(samples.into_iter().map(|(proxy, samples)| (proxy, Figures::median(samples))).collect())
+    // One whole round, since figures from different rounds cannot be compared.
+    let ratio =
+        |round: &BTreeMap<_, Figures>| round[&Proxy::Picket].micros / round[&Proxy::Haproxy].micros;
+    rounds.sort_by(|a, b| ratio(a).total_cmp(&ratio(b)));
+    Ok(rounds.swap_remove(rounds.len() / 2))
 }

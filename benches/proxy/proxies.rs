@@ -1,4 +1,4 @@
-//! Starting picket or a peer on the proxy's port.
+//! Starting picket or a peer on its port.
 
 use std::any::Any;
 use std::process::Command;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::cases::{Case, Traffic, Way};
-use crate::rig::{Core, ELECTOR, ORIGIN, ORIGIN_TLS, PROXY, Process, Rig, on, wait_for_port};
+use crate::rig::{Core, ORIGIN, ORIGIN_TLS, PROXY, Process, Rig, on, wait_for_port};
 use crate::service;
 
 const NGINX_STREAMING: &str = "proxy_buffering off; proxy_request_buffering off; proxy_buffer_size 128k; \
@@ -31,8 +31,8 @@ pub struct Running {
     pub elector: Option<Process>,
     /// What each request must carry.
     pub headers: Vec<(&'static str, String)>,
-    /// Whether requests are sent to the origin's port, and redirected.
-    pub is_intercepted: bool,
+    /// Where the load goes. With interception it is the origin's.
+    pub port: u16,
     pub _kept: Vec<Box<dyn Any>>,
 }
 
@@ -70,6 +70,8 @@ impl Proxy {
         let asks = matches!(self, Self::NginxAsking | Self::EnvoyAsking);
         let large = matches!(case.traffic, Traffic::LargeGet | Traffic::Put { bytes: 65_536.. });
         let when = |condition, text: &'static str| if condition { text } else { "" };
+        let port = PROXY + self as u16;
+        let elector_port = port + 100;
         let blanks = [
             ("@H2@", when(http2, "proto h2")),
             ("@TLS@", when(tls, "ssl ca-file @FOLDER@cert.pem")),
@@ -78,13 +80,14 @@ impl Proxy {
             ("#tls ", when(!tls, "# ")),
             ("#ask ", when(!asks, "# ")),
             ("@FOLDER@", &rig.path("").display().to_string()),
-            ("@PROXY@", &PROXY.to_string()),
-            ("@ELECTOR@", &ELECTOR.to_string()),
+            ("@PROXY@", &port.to_string()),
+            ("@ELECTOR@", &elector_port.to_string()),
             ("@ORIGIN@", &if tls { ORIGIN_TLS } else { ORIGIN }.to_string()),
         ];
-        let run = |command: &[&str], file, template: &str, port| {
+        let run = |command: &[&str], file: &str, template: &str, port| {
             let fill = |config: String, (blank, text): &(&str, &str)| config.replace(blank, text);
-            let config = rig.write(file, blanks.iter().fold(template.into(), fill))?;
+            let config =
+                rig.write(&format!("{port}-{file}"), blanks.iter().fold(template.into(), fill))?;
             let process =
                 Process(on(Core::Proxy, command[0]).args(&command[1..]).arg(config).spawn()?);
             wait_for_port(port).map(|()| process)
@@ -92,22 +95,23 @@ impl Proxy {
         let process = match self {
             Self::Picket => return service::start(rig, case.way),
             Self::Haproxy => {
-                run(&["haproxy", "-f"], "haproxy.cfg", include_str!("peers/haproxy.cfg"), PROXY)
+                run(&["haproxy", "-f"], "haproxy.cfg", include_str!("peers/haproxy.cfg"), port)
             }
             Self::Nginx | Self::NginxAsking => {
-                run(&NGINX, "nginx.conf", include_str!("peers/nginx.conf"), PROXY)
+                run(&NGINX, "nginx.conf", include_str!("peers/nginx.conf"), port)
             }
             Self::Envoy | Self::EnvoyAsking => {
-                run(&ENVOY, "envoy.yaml", include_str!("peers/envoy.yaml"), PROXY)
+                run(&ENVOY, "envoy.yaml", include_str!("peers/envoy.yaml"), port)
             }
         }?;
-        let elector = || run(&NGINX, "elector.conf", include_str!("peers/elector.conf"), ELECTOR);
+        let elector =
+            || run(&NGINX, "elector.conf", include_str!("peers/elector.conf"), elector_port);
         let elector = asks.then(elector).transpose()?;
         let headers = match case.way {
             Way::AdmissionWithJwt => vec![service::bearer(rig)?],
             Way::WithContext => vec![("Picket-Context", "0".repeat(64))],
             _ => Vec::new(),
         };
-        Ok(Running { process, elector, headers, is_intercepted: false, _kept: Vec::new() })
+        Ok(Running { process, elector, headers, port, _kept: Vec::new() })
     }
 }

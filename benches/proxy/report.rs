@@ -29,17 +29,6 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-impl Figures {
-    pub fn median(samples: Vec<Self>) -> Self {
-        let of = |field: fn(&Self) -> f64| median(samples.iter().map(field).collect());
-        Self {
-            micros: of(|it| it.micros),
-            elector_micros: of(|it| it.elector_micros),
-            megabytes: of(|it| it.megabytes),
-        }
-    }
-}
-
 pub fn tables(rows: &[Row]) -> String {
     let proxies: BTreeSet<_> = rows.iter().flat_map(|row| row.figures.keys().copied()).collect();
     let line = |first: &str, cell: &dyn Fn(Proxy) -> String, last: &str| {

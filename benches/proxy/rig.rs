@@ -12,8 +12,8 @@ use tempfile::TempDir;
 
 pub const ORIGIN: u16 = 17_400;
 pub const ORIGIN_TLS: u16 = 17_401;
+/// Picket's. The peers have the ports after it.
 pub const PROXY: u16 = 17_402;
-pub const ELECTOR: u16 = 17_403;
 
 #[derive(Clone, Copy)]
 pub enum Core {

@@ -166,12 +166,10 @@ pub fn start(rig: &Rig, way: Way) -> Result<Running> {
             )
         }
     };
-    let is_intercepted = way == Way::Intercepted;
-    if !is_intercepted {
-        wait_for_port(PROXY)?;
-    }
+    let port = if way == Way::Intercepted { ORIGIN } else { PROXY };
+    wait_for_port(port)?;
     kept.push(Box::new(service));
-    Ok(Running { process, elector: None, headers, is_intercepted, _kept: kept })
+    Ok(Running { process, elector: None, headers, port, _kept: kept })
 }
 
 /// Holds the command that removes them.

@@ -10,7 +10,7 @@ use crate::cases::{CASES, Case, SMALL, Way};
 use crate::load;
 use crate::proxies::Proxy;
 use crate::report::median;
-use crate::rig::{Core, PROXY, Rig, call, output, setting, wait_for};
+use crate::rig::{Core, Rig, call, output, setting, wait_for};
 use crate::service::{Service, held, port};
 
 type Timing = fn(&Rig) -> Result<String>;
@@ -28,21 +28,11 @@ fn latency(rig: &Rig) -> Result<String> {
     let (body, log) = (rig.write("body", [b'x'; 256])?, rig.path("latencies"));
     for _ in 0..setting("ROUNDS", 5) {
         for (proxy, rounds) in &mut p99 {
-            let _running = proxy.start(rig, &CASES[0])?;
+            let running = proxy.start(rig, &CASES[0])?;
             rig.write("latencies", "")?;
-            load::h2load(
-                PROXY,
-                3,
-                &[
-                    "--h1",
-                    "-c8",
-                    "--rps=250",
-                    "-d",
-                    &body.to_string_lossy(),
-                    "--log-file",
-                    &log.to_string_lossy(),
-                ],
-            )?;
+            let mut h2load = load::h2load(running.port, 3);
+            h2load.args(["--h1", "-c8", "--rps=250", "-d"]).arg(&body).arg("--log-file").arg(&log);
+            load::answered_by_h2load(&output(&mut h2load)?)?;
             let log = std::fs::read_to_string(&log)?;
             let mut micros: Vec<u64> =
                 log.lines().filter_map(|line| line.rsplit('\t').next()?.parse().ok()).collect();
@@ -150,15 +140,15 @@ fn handoff(rig: &Rig) -> Result<String> {
 
 fn distinct_keys(rig: &Rig) -> Result<String> {
     let case = Case { name: "distinct keys", way: Way::Admission, traffic: SMALL, peers: &[] };
-    let running = Proxy::Picket.start(rig, &case)?;
-    let first = load::run(rig, &case, &running, 2)?;
-    let (early, mut keys) = (running.process.peak_megabytes()?, first);
+    let running = [Proxy::Picket.start(rig, &case)?];
+    let first = load::run(rig, &case, &running, 2)?[0];
+    let (early, mut keys) = (running[0].peak_megabytes()?, first);
     while keys < setting("KEYS", 10_000_000) {
-        keys += load::run(rig, &case, &running, 5)?;
+        keys += load::run(rig, &case, &running, 5)?[0];
     }
     Ok(format!(
         "- **Memory over distinct keys:** {early:.1} MB after {first}, and {:.1} MB after {keys}.\n",
-        running.process.peak_megabytes()?
+        running[0].peak_megabytes()?
     ))
 }
 
