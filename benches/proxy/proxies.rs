@@ -72,6 +72,12 @@ impl Proxy {
         let when = |condition, text: &'static str| if condition { text } else { "" };
         let port = PROXY + self as u16;
         let elector_port = port + 100;
+        let origin = match case.way {
+            Way::ListenPortToTls => ORIGIN_TLS,
+            // The same owner as picket's: a proxy with a slower server sleeps more, which costs CPU.
+            Way::Forwarding => service::port(1, "inbound"),
+            _ => ORIGIN,
+        };
         let blanks = [
             ("@H2@", when(http2, "proto h2")),
             ("@TLS@", when(tls, "ssl ca-file @FOLDER@cert.pem")),
@@ -82,7 +88,7 @@ impl Proxy {
             ("@FOLDER@", &rig.path("").display().to_string()),
             ("@PROXY@", &port.to_string()),
             ("@ELECTOR@", &elector_port.to_string()),
-            ("@ORIGIN@", &if tls { ORIGIN_TLS } else { ORIGIN }.to_string()),
+            ("@ORIGIN@", &origin.to_string()),
         ];
         let run = |command: &[&str], file: &str, template: &str, port| {
             let fill = |config: String, (blank, text): &(&str, &str)| config.replace(blank, text);
