@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use self::forwarding::{Forwarded, Peers};
 use super::Member;
-use super::work::{Admitted, Ask, Limit, Running};
+use super::work::{Admitted, Ask, Limit, MAX_WAIT, Running};
 use crate::clock::Moment;
 use crate::config::{Operation, Owner, Segment};
 use crate::http::{
@@ -21,9 +21,8 @@ use crate::http::{
 };
 use crate::request::{self, Parameters};
 
-/// How many requests may wait for an operation that has a `concurrency` and no lease, and how long.
+/// How many requests may wait for an operation that has a `concurrency` and no lease.
 const MAX_WAITING: usize = 1024;
-const MAX_WAIT: Duration = Duration::from_secs(60);
 /// Time for the other members to learn that the shards have moved.
 const NEWS_TRAVELS: Duration = Duration::from_millis(250);
 

@@ -17,7 +17,8 @@ use crate::metrics;
 use crate::ownership::{Ownership, Peer, Placement};
 
 const MAX_WAITING: i64 = 16_384;
-const MAX_WAIT: Duration = Duration::from_secs(60);
+/// How long a request waits for its turn, under a lease or without one.
+pub const MAX_WAIT: Duration = Duration::from_secs(60);
 /// Added to `ttl`, so that a request outwaits a takeover.
 const TAKEOVER_MARGIN: Duration = Duration::from_secs(1);
 

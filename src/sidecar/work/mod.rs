@@ -6,7 +6,7 @@ mod invocation;
 mod process;
 mod queue;
 
-pub use admission::{Admission, Admitted, Ask};
+pub use admission::{Admission, Admitted, Ask, MAX_WAIT};
 pub use context::Contexts;
 pub use invocation::{Invocation, Running};
 pub use process::{Process, ProcessPass, Rejoiner, Use};
